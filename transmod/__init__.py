@@ -1,0 +1,24 @@
+"""Markov transition models and hidden Markov models for panel data, built on statsmodels."""
+
+from transmod import datasets, families
+from transmod.data.reshape import wide_to_long
+from transmod.inference.comparison import compare
+from transmod.models.hidden_results import HMMPooledResults
+from transmod.models.hmm import HMMPooled
+from transmod.models.markov_logit import MarkovLogit
+from transmod.models.markov_results import MarkovLogitResults
+from transmod.storage import load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "HMMPooled",
+    "HMMPooledResults",
+    "MarkovLogit",
+    "MarkovLogitResults",
+    "compare",
+    "datasets",
+    "families",
+    "load",
+    "wide_to_long",
+]

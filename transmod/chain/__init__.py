@@ -1,0 +1,1 @@
+"""Links, chain algebra and the recursions. Arrays only."""

@@ -1,0 +1,1 @@
+"""Panels, formulas and designs: everything that reads the caller's frame."""

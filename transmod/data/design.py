@@ -1,0 +1,241 @@
+"""A formula's design matrix, which once learned can be evaluated at any rows."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from transmod.arrays import Array, distinct_rows
+from transmod.checks import check_limit
+from transmod.data import columns
+from transmod.data.factors import Coded, Factor, Scope, Values, Variable
+from transmod.data.formula import Formula, Term
+
+
+@dataclass
+class Rows:
+    """Design rows, stored once for each distinct pattern."""
+
+    matrix: Array
+    """(columns, patterns). A pattern that the design knows nothing about is NaN."""
+    index: Array
+    """Each row's pattern."""
+    factors: dict[str, Array] = field(default_factory=dict)
+    """Each factor at each pattern: positions in its levels, or (column, pattern) numbers."""
+
+
+class Design:
+    """The columns of a formula: fixed terms, then random terms, then offsets.
+
+    patsy decides the coding and the names. They are kept as plain data in ``learned``, from which the
+    matrix is built, because patsy's own objects cannot be saved and are slow on long columns.
+    """
+
+    def __init__(self, formula: Formula, scope: Scope, learned: dict[str, Any] | None = None) -> None:
+        self.formula = formula
+        self.factors = {code: Factor(code, scope) for code in formula.factors}
+        self.variables = list(
+            dict.fromkeys(item for factor in self.factors.values() for item in factor.variables)
+        )
+        self.learned: dict[str, Any] = learned or {}
+        for code, state in self.learned.get("transforms", {}).items():
+            self.factors[code].state = state
+
+    @property
+    def names(self) -> list[str]:
+        """The name of every column."""
+        return list(self.learned["names"])
+
+    def section(self, section: int | str) -> Array:
+        """The columns of ``"fixed"``, of ``"offset"``, or of a random term by its number."""
+        return np.array([i for i, item in enumerate(self.learned["sections"]) if item == section], dtype=int)
+
+    @property
+    def deepest_lag(self) -> int:
+        return max((item.steps for item in self.variables if item.kind == "value"), default=0)
+
+    def at(self, values: Values, rows: Array, lenient: Container[str] = ()) -> Rows:
+        """The design at some complete rows."""
+        return self.evaluate(subset(values, rows, self.variables), len(rows), lenient=lenient)
+
+    def distinct(self, values: Values, n_rows: int, skip: Container[Variable] = ()) -> tuple[Array, Array]:
+        """A row for each combination of the variables, and each row's combination."""
+        return distinct_values([values[item] for item in self.variables if item not in skip], n_rows)
+
+    def evaluate(
+        self, values: Values, n_rows: int, *, lenient: Container[str] = (), split: Array | None = None
+    ) -> Rows:
+        """The design at complete rows. The first call learns levels and transforms from them.
+
+        An unseen level is an error, unless it comes from one of the columns ``lenient``; its pattern is
+        then NaN. Rows that differ in the codes ``split`` never share a pattern.
+        """
+        if n_rows == 0 and self.learned:
+            return Rows(np.zeros((len(self.names), 1)), np.zeros(0, dtype=int))
+        found = {code: factor.evaluate(values, n_rows) for code, factor in self.factors.items()}
+        if not self.learned:
+            self._learn(found, values, n_rows)
+        elif self.learned["whole_column"] and n_rows != self.learned["n_rows"]:
+            raise ValueError(
+                f"{self.learned['whole_column'][0]} depends on its whole column, so it cannot be evaluated at "
+                "other rows. Use center() or standardize(), or compute it in the data before fitting."
+            )
+        coded = {code: self._checked(code, result, values, lenient) for code, result in found.items()}
+        examples, index = _patterns([*coded.values(), *([] if split is None else [split])], n_rows)
+        if examples is not None:
+            coded = {code: result[..., examples] for code, result in coded.items()}
+        return Rows(self._build(coded, n_rows if examples is None else len(examples)), index, coded)
+
+    def _checked(self, code: str, result: Array | Coded, values: Values, lenient: Container[str]) -> Array:
+        """Finite numbers, or positions in the learned levels."""
+        levels = self.learned["levels"].get(code)
+        variables = self.factors[code].variables
+        if levels is None:
+            numbers = columns.as_numbers(code, result.values)[None] if isinstance(result, Coded) else result
+            if not np.isfinite(numbers).all():
+                row = np.argmin(np.isfinite(numbers).all(axis=0))
+                where = ", ".join(f"{item} is {values[item][row]}" for item in variables)
+                raise ValueError(
+                    f"{code} is infinite or undefined where {where}. Correct those values or set them to NaN."
+                )
+            return numbers
+        labels = result.values if isinstance(result, Coded) else columns.as_levels(result[0])
+        codes = columns.recode(labels, levels)
+        if codes.min(initial=0) < 0 and not any(item.column in lenient for item in variables):
+            raise ValueError(
+                f"{code} has the level {labels[np.argmin(codes)]!r}, which the fit has not seen. Its levels "
+                f"are {levels[:12]}. Use one of those, or refit with rows that have the new level."
+            )
+        return codes
+
+    def _learn(self, found: dict[str, Array | Coded], values: Values, n_rows: int) -> None:
+        examples: dict[str, Any] = {}
+        levels, contrasts = {}, {}
+        for code, result in found.items():
+            if isinstance(result, Coded):
+                used = columns.used_levels(result.values)
+                levels[code] = used if result.levels is None else [x for x in result.levels if x in used]
+                contrasts[code] = result.contrast
+            else:
+                examples[code] = np.zeros((1, len(result)))
+        widths = {code: len(levels.get(code, result)) for code, result in found.items()}
+        for term in self.formula.terms:
+            remedy = (
+                f"The term {':'.join(term)} has that many columns; is one of its factors an id or a number?"
+            )
+            check_limit("parameters", prod(max(widths[code] - 1, 1) for code in term), remedy)
+        for code, labels in levels.items():
+            examples[code] = patsy.builtins.C(labels[:1], contrasts[code], levels=labels)
+        learned: dict[str, Any] = {"levels": levels, "names": [], "terms": [], "sections": [], "blocks": []}
+        sections: list[tuple[int | str, tuple[Term, ...]]] = [("fixed", self.formula.terms)]
+        sections += [(number, random.terms) for number, random in enumerate(self.formula.random)]
+        sections += [("offset", tuple((code,) for code in self.formula.offsets))]
+        for section, terms in sections:
+            for name, term, block in _coding(terms, examples):
+                learned["blocks"].append(block)
+                learned["names"] += name
+                learned["terms"] += [term] * len(name)
+                learned["sections"] += [section] * len(name)
+        learned["transforms"] = {code: factor.state for code, factor in self.factors.items()}
+        learned["whole_column"] = [
+            code for code in found if self._reads_other_rows(code, found[code], values)
+        ]
+        self.learned = {**learned, "n_rows": n_rows}
+
+    def _reads_other_rows(self, code: str, result: Array | Coded, values: Values) -> bool:
+        """Would the factor, like ``x - x.mean()``, change if other rows were left out?"""
+        factor = self.factors[code]
+        if factor.is_variable:
+            return False
+        n_rows = len(values[factor.variables[0]])
+        for rows in (np.arange(n_rows)[-7::2], np.arange(1)):
+            try:
+                again = factor.evaluate(
+                    {item: values[item].take(rows) for item in factor.variables}, len(rows)
+                )
+            except ValueError:
+                return True
+            if isinstance(result, Coded) and isinstance(again, Coded):
+                if again.values.tolist() != result.values.take(rows).tolist():
+                    return True
+            elif not np.allclose(again, np.asarray(result)[:, rows], rtol=1e-9, atol=0, equal_nan=True):
+                return True
+        return False
+
+    def _build(self, coded: dict[str, Array], n_patterns: int) -> Array:
+        n_columns = len(self.learned["names"])
+        check_limit(
+            "design cells", n_columns * n_patterns, "Use fewer terms, or round continuous covariates."
+        )
+        matrix = np.empty((n_columns, n_patterns))
+        filled = 0
+        for block in self.learned["blocks"]:
+            product = np.ones((1, 1))
+            for code, contrast in block:
+                factor = (
+                    coded[code] if contrast is None else contrast.T.take(coded[code], axis=1, mode="clip")
+                )
+                # patsy's order: the leftmost factor changes fastest.
+                product = (factor[:, None] * product).reshape(len(factor) * len(product), n_patterns)
+            matrix[filled : filled + len(product)] = product
+            filled += len(product)
+        for code in self.learned["levels"]:
+            if coded[code].min(initial=0) < 0:
+                matrix[:, coded[code] < 0] = np.nan
+        return matrix
+
+
+def _coding(terms: tuple[Term, ...], examples: dict[str, Any]) -> list[tuple[list[str], str, list[Any]]]:
+    """patsy's column names, term and (factor, contrast matrix) pairs for each block of columns."""
+    if terms in ((), ((),)):
+        return [(["Intercept"], "Intercept", [])] * len(terms)
+    termlist = [patsy.Term([patsy.LookupFactor(code) for code in term]) for term in terms]
+    try:
+        (info,) = patsy.design_matrix_builders(
+            [termlist], lambda: iter([examples]), patsy.EvalEnvironment([])
+        )
+    except (patsy.PatsyError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot code the factors {list(examples)}: {error}") from None
+    names = iter(info.column_names)
+    return [
+        (
+            [next(names) for _ in range(part.num_columns)],
+            term.name(),
+            [
+                (item.name(), getattr(part.contrast_matrices.get(item), "matrix", None))
+                for item in part.factors
+            ],
+        )
+        for term, parts in info.term_codings.items()
+        for part in parts
+    ]
+
+
+def _patterns(factors: list[Array], n_rows: int) -> tuple[Array | None, Array]:
+    """A row of each distinct pattern and each row's pattern; no rows if few patterns would repeat."""
+    numbers = [row for factor in factors if factor.ndim == 2 for row in factor]
+    if any(len(pd.unique(row[:2000])) > 0.6 * 2000 for row in numbers):
+        return None, np.arange(n_rows)
+    coded = [(factor + 2, int(factor.max(initial=0)) + 3) for factor in factors if factor.ndim == 1]
+    for row in numbers:
+        codes, found = pd.factorize(row)
+        coded.append((codes, len(found)))
+    return distinct_rows(coded, n_rows)
+
+
+def distinct_values(found: list[Any], n_rows: int) -> tuple[Array, Array]:
+    """A row for each combination of some clean columns, and each row's combination."""
+    examples, index = _patterns(
+        [x[None] if isinstance(x, np.ndarray) else columns.as_levels(x).codes.astype(int) for x in found],
+        n_rows,
+    )
+    return index if examples is None else examples, index
+
+
+def subset(values: Values, rows: Array, variables: list[Variable]) -> dict[Variable, Any]:
+    """Some of the variables at some of the rows."""
+    return {variable: values[variable].take(rows) for variable in variables}

@@ -1,0 +1,1 @@
+"""Likelihoods of coefficients, their maximisation and random-effect integration. Arrays only."""

@@ -1,0 +1,88 @@
+"""Estimates and their covariance, where some directions may be infinite or not identified."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from transmod.arrays import Array
+from transmod.estimation.basis import eigen
+from transmod.estimation.optimise import FLAT, Objective, Optimum
+
+_FAR = 8.0
+"""A logit beyond this, in a direction without curvature, is on its way to infinity."""
+
+
+@dataclass
+class Estimate:
+    """A point with its uncertainty, as plain arrays."""
+
+    point: Array
+    """Finite, and so far along any infinite direction that the probabilities there round to zero."""
+    root: Array
+    """The covariance is ``root @ root.T``."""
+    flat: Array
+    """Columns along which the likelihood does not change."""
+    drift: Array
+    """The direction in which the estimate goes to infinity, or zeros."""
+    llf: float
+    converged: bool
+    n_unidentified: int = 0
+    """How many flat directions are ridges, as opposed to boundaries."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def mapped(self, point: Array, jacobian: Array) -> "Estimate":
+        """The same estimate in other coordinates."""
+        sizes = np.abs(jacobian).max(axis=1, initial=0)[:, None]
+        flat, drift = jacobian @ self.flat, jacobian @ self.drift
+        flat[np.abs(flat) < 1e-5 * sizes] = 0
+        drift[~flat.any(axis=1) | (np.abs(drift) < 0.1 * sizes[:, 0])] = 0
+        return replace(self, point=point, root=jacobian @ self.root, flat=flat, drift=drift)
+
+    @property
+    def shown(self) -> Array:
+        """The point, with infinite coordinates as such and undetermined ones as NaN."""
+        undetermined = np.where(self.flat.any(axis=1), np.nan, self.point)
+        return np.where(self.drift != 0, np.copysign(np.inf, self.drift), undetermined)
+
+    def estimable(self, contrasts: Array) -> Array:
+        """Mark the rows that the flat directions leave unchanged."""
+        leak, size = np.abs(contrasts @ self.flat), np.abs(contrasts) @ np.abs(self.flat)
+        return np.asarray((leak <= 1e-4 * size.max(axis=1, initial=0)[:, None]).all(axis=1))
+
+    def clustered(self, scores: Array, multiplicity: Array) -> "Estimate":
+        """With the sandwich covariance, from each cluster's score and how many clusters it stands for."""
+        n_clusters = multiplicity.sum()
+        whitened = scores @ self.root * np.sqrt(multiplicity * n_clusters / (n_clusters - 1))[:, None]
+        return replace(self, root=self.root @ np.linalg.qr(whitened, mode="r").T)
+
+
+def describe(
+    objective: Objective, optimum: Optimum, scale: float = 1.0, held: Array | None = None
+) -> Estimate:
+    """Sort an optimum's directions into curved, infinite and unidentified ones.
+
+    ``scale`` is the size of the weights, and ``held`` marks coordinates to treat as known.
+    """
+    point, size = optimum.point, len(optimum.point)
+    free = np.ones(size, dtype=bool) if held is None else ~held
+    curvatures, axes = eigen(-optimum.hessian[np.ix_(free, free)] / scale)
+    if held is not None:
+        axes = np.eye(size)[:, free] @ axes
+    far, drift, value = np.abs(point) > _FAR, np.zeros(size), optimum.value
+    # An outlying covariate also makes a direction look flat. Going further along it tells the two apart.
+    for threshold in (FLAT, 1e-8, 1e-11):
+        is_flat = curvatures < threshold
+        flat = axes[:, is_flat]
+        heading = flat @ (flat.T @ (point * far))
+        if np.abs(heading).max(initial=0) < _FAR / 4:
+            break
+        heading[np.abs(heading) < 1e-6 * np.abs(heading).max()] = 0
+        further = objective(point + 4 * heading, 0).value
+        if further > value - 1e-7 * scale - 1e-13 * abs(value):
+            point, drift, value = point + 4 * heading, heading, further
+            break
+    n_boundaries = int(np.linalg.matrix_rank(flat[far], tol=1e-3)) if far.any() and flat.size else 0
+    root = axes[:, ~is_flat] / np.sqrt(scale * curvatures[~is_flat])
+    details = {"iterations": optimum.n_iter}
+    return Estimate(point, root, flat, drift, value, optimum.converged, flat.shape[1] - n_boundaries, details)

@@ -1,0 +1,130 @@
+"""A log-likelihood as a sum over blocks of whole groups, which threads evaluate side by side."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from transmod.arrays import Array
+from transmod.estimation.predictors import Shift
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+BLOCK_ROWS = 16_384
+"""Few enough to stay in cache, and enough that NumPy's overhead, which holds the GIL, is small."""
+
+
+class Evaluation(NamedTuple):
+    """A value with its derivatives. Those above the order asked for mean nothing."""
+
+    value: float
+    gradient: Array
+    hessian: Array
+
+
+class Source(Protocol):
+    """Some of the data's contributions, with the rows of each group together."""
+
+    def sizes(self, n_groups: int) -> Array:
+        """The rows of each group."""
+
+    def take(self, groups: Array) -> Self | None:
+        """The contributions of these groups, which may repeat, renumbered from 0. None if there are none."""
+
+    def total(self, w: Array, weights: Array, order: int) -> Evaluation:
+        """The sum over weighted groups. Derivatives have a spare last coefficient, for column number -1."""
+
+    def by_group(self, w: Array, shift: Shift | None, n_groups: int, order: int) -> tuple[Array, Array]:
+        """The (node, group) log-likelihoods and (node, group, coefficient) gradients."""
+
+
+def n_threads() -> int:
+    """TRANSMOD_NUM_THREADS, else OMP_NUM_THREADS (which joblib sets in its workers), else every core."""
+    setting = os.environ.get("TRANSMOD_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS") or ""
+    if setting.isdigit():
+        return max(int(setting), 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Map in order, so that the number of threads never changes a sum."""
+
+    def quietly(item: Item) -> Result:
+        with np.errstate(all="ignore"):  # Trial points overflow; callers check their results.
+            return function(item)
+
+    workers = min(n_threads(), len(items)) if len(items) > 1 else 1
+    if workers == 1:
+        return [quietly(item) for item in items]
+    # A pool that lives for one call survives a fork, and drops its queue on Ctrl-C.
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(quietly, items))
+
+
+def add_up(parts: Sequence[Evaluation]) -> Evaluation:
+    """Sum the totals of sources, and drop their spare coefficient."""
+    value, gradient, hessian = parts[0]
+    for part in parts[1:]:
+        value, gradient, hessian = value + part.value, gradient + part.gradient, hessian + part.hessian
+    return Evaluation(float(value), gradient[:-1], hessian[:-1, :-1])
+
+
+class Likelihood:
+    """The log-likelihood of working coefficients ``w``, given the random effects."""
+
+    def __init__(self, sources: Sequence[Source], weights: Array) -> None:
+        self.sources = sources
+        self.weights = weights
+        self.n_groups = len(weights)
+
+    @cached_property
+    def sizes(self) -> Array:
+        return sum(
+            (source.sizes(self.n_groups) for source in self.sources), np.zeros(self.n_groups, dtype=int)
+        )
+
+    @cached_property
+    def blocks(self) -> list[tuple[slice, Source]]:
+        ends = np.cumsum(self.sizes)
+        n_blocks = 1 if ends[-1] < 1.5 * BLOCK_ROWS else 2 * int(np.ceil(ends[-1] / (2 * BLOCK_ROWS)))
+        cuts = np.unique([0, *np.searchsorted(ends, ends[-1] * np.arange(1, n_blocks) / n_blocks), len(ends)])
+        spans = [
+            (slice(a, b), source) for a, b in zip(cuts[:-1], cuts[1:], strict=True) for source in self.sources
+        ]
+        taken = in_threads(lambda item: item[1].take(np.arange(item[0].start, item[0].stop)), spans)
+        return [(span, block) for (span, _), block in zip(spans, taken, strict=True) if block is not None]
+
+    def take(self, groups: Array) -> "Likelihood":
+        taken = [source.take(groups) for source in self.sources]
+        return Likelihood([source for source in taken if source is not None], self.weights[groups])
+
+    def total(self, w: Array, order: int) -> Evaluation:
+        return add_up(in_threads(lambda item: item[1].total(w, self.weights[item[0]], order), self.blocks))
+
+    def by_group(self, w: Array, shift: Shift | None = None, order: int = 1) -> tuple[Array, Array]:
+        """Unweighted (node, group) log-likelihoods and (node, group, coefficient) gradients."""
+        n_nodes = 1 if shift is None else shift.effects.shape[1]
+        jobs = []
+        for span, block in self.blocks:
+            n_batches = int(np.ceil(n_nodes * self.sizes[span].sum() / (8 * BLOCK_ROWS)))
+            cuts = np.unique(
+                np.linspace(0, n_nodes, n_batches + (n_batches > 1) * (n_batches % 2) + 1).astype(int)
+            )
+            jobs += [(slice(a, b), span, block) for a, b in zip(cuts[:-1], cuts[1:], strict=True)]
+
+        def evaluate(job: tuple[slice, slice, Source]) -> tuple[Array, Array]:
+            nodes, span, block = job
+            part = None if shift is None else Shift(shift.directions, shift.effects[:, nodes, span])
+            return block.by_group(w, part, span.stop - span.start, order)
+
+        values = np.zeros((n_nodes, self.n_groups))
+        gradients = np.zeros((n_nodes, self.n_groups, len(w) if order else 0))
+        for (nodes, span, _), (value, gradient) in zip(jobs, in_threads(evaluate, jobs), strict=True):
+            values[nodes, span] += value
+            if order:
+                gradients[nodes, span] += gradient[..., :-1]
+        return values, gradients

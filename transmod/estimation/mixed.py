@@ -1,0 +1,215 @@
+"""Maximise a likelihood over which random effects are integrated."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from transmod.arrays import Array
+from transmod.estimation import rules
+from transmod.estimation.basis import eigen
+from transmod.estimation.effects import LOG_ZERO, Integrand
+from transmod.estimation.estimate import Estimate, describe
+from transmod.estimation.modes import prior_guess
+from transmod.estimation.optimise import FLAT, Optimum, newton, quasi_newton
+from transmod.estimation.quadrature import SAFE_FLOOR, SPIKE, Adaptive, Frozen, Marginal
+
+ACCURACY = 0.01
+"""The error in the log-likelihood at which refinement stops."""
+
+
+class Start(NamedTuple):
+    """Parameters, and the pooled model's Hessian in ``z`` if it is known."""
+
+    theta: Array
+    pooled_hessian: Array
+
+
+class MixedFit(NamedTuple):
+    """An estimate in ``theta``, and the rule that it maximises."""
+
+    estimate: Estimate
+    marginal: Marginal
+
+
+def marginal_at(integrand: Integrand, theta: Array, n_quad: int | None) -> Marginal:
+    """The rule that ``n_quad`` asks for, ready for use at and near ``theta``."""
+    if n_quad is not None:
+        return Adaptive(integrand, n_quad, 1e-8 if n_quad > 1 else SPIKE)
+    frozen = Frozen.at(integrand, theta, prior_guess(integrand))
+    frozen.refine(ACCURACY)
+    frozen.rungs += 1
+    return frozen
+
+
+def _first_hessian(marginal: Marginal, start: Start) -> Array:
+    """Outer products of scores, or with few groups the pooled curvature less what the effects take from it."""
+    integrand, size = marginal.integrand, marginal.integrand.coordinates.size
+    weights = integrand.likelihood.weights
+    with np.errstate(all="ignore"):
+        scores = np.nan_to_num(marginal.by_group(start.theta, 1)[1])
+    scores = scores - weights @ scores / weights.sum()
+    products = (scores.T * weights) @ scores
+    if len(weights) > 20 * len(start.theta):
+        return -products - 1e-6 * np.eye(len(products))
+    curvatures, axes = eigen(-start.pooled_hessian)
+    moved = integrand.directions @ integrand.factor(start.theta)
+    moved = (moved / integrand.coordinates.unit[:, None])[integrand.coordinates.pivots]
+    covariance = (axes / np.maximum(np.abs(curvatures), 1e-3)) @ axes.T + moved @ moved.T / weights.sum()
+    spreads = np.diagonal(products)[size:] + 0.5 * weights.mean()
+    return -np.asarray(linalg.block_diag(np.linalg.inv(covariance), np.diag(spreads)))
+
+
+def _confirmed(marginal: Marginal, rough: Optimum, maxiter: int) -> Optimum:
+    """Take the real Hessian, and go on by Newton's method if the point is not yet a maximum."""
+    value, gradient, hessian = marginal(rough.point, 2)
+    if not np.isfinite(value + hessian.sum()):
+        return replace(rough, converged=False)
+    curvatures, axes = eigen(-hessian)
+    decrement = (gradient @ axes) ** 2 @ (1 / np.maximum(np.abs(curvatures), 1e-4))
+    receding = (np.abs(gradient @ axes) > 0.1 * np.abs(curvatures)) & (np.abs(curvatures) > FLAT / 100)
+    if curvatures.min() > -FLAT and decrement < 1e-4 and not receding.any():
+        return Optimum(rough.point, value, hessian, True, rough.n_iter)
+    polished = newton(marginal, rough.point, maxiter=min(maxiter, 25), tolerance=1e-7, settled=1e-4)
+    return replace(polished, n_iter=polished.n_iter + rough.n_iter)
+
+
+def _fit_adaptive(
+    integrand: Integrand, starts: Sequence[Start], n_quad: int, maxiter: int
+) -> tuple[Optimum, Marginal]:
+    found = []
+    size = integrand.coordinates.size
+    # A smaller spread keeps the peaks curved, so it is the way round a spike.
+    retries = [
+        start._replace(theta=np.append(start.theta[:size], start.theta[size:] * by))
+        for by in (0.3, 2, 0.05)
+        for start in starts[:1]
+    ]
+    for number, start in enumerate([*starts, *retries]):
+        if number >= len(starts) and found:
+            break
+        marginal = Adaptive(integrand, n_quad, 1e-8 if n_quad > 1 else SPIKE)
+        rough = Optimum(start.theta, -np.inf, _first_hessian(marginal, start), False, 0)
+        for _ in range(5):
+            rough = quasi_newton(
+                marginal, rough.point, rough.hessian, maxiter=min(maxiter, 80), tolerance=1e-6
+            )
+            marginal.search(rough.point, marginal.modes(rough.point))
+            if not integrand.multimodal.any() or abs(marginal(rough.point, 1).value - rough.value) < 1e-4:
+                break
+        if rough.converged or n_quad > 1 or rough.n_iter == maxiter:
+            optimum = _confirmed(marginal, rough, maxiter) if rough.n_iter < maxiter else rough
+            if optimum.converged or n_quad > 1 or rough.n_iter == maxiter:
+                found.append((optimum, marginal))
+    if not found:
+        raise ValueError(
+            "The Laplace approximation has no proper maximum here: it rises to a spike where one group's "
+            "integrand turns flat. Leave n_quad out, to integrate accurately."
+        )
+    return max(found, key=lambda item: item[0].value)
+
+
+def _fit_accurate(
+    integrand: Integrand, starts: Sequence[Start], maxiter: int, tick: Callable[[], object]
+) -> tuple[Optimum, Frozen]:
+    # Sobol points need to be far finer for the value than for the place of the maximum.
+    tolerance = ACCURACY * (20 if rules.uses_sobol(integrand.covariance.n_dimensions) else 1)
+    weights = integrand.likelihood.weights
+    candidates = []
+    for start in starts:
+        laplace = Adaptive(integrand, 1, SAFE_FLOOR, tolerance=3e-2)
+        optimum = quasi_newton(
+            laplace, start.theta, _first_hessian(laplace, start), maxiter=min(maxiter, 25), tolerance=0.3
+        )
+        modes = laplace.modes(optimum.point)
+        frozen = Frozen.at(integrand, optimum.point, (modes.centre, modes.root))
+        values, error = frozen.refine(tolerance)
+        n_iter = optimum.n_iter
+        for _ in range(min(maxiter, 30)):
+            tick()
+            before = weights @ values
+            optimum = quasi_newton(
+                frozen, frozen.origin, optimum.hessian, maxiter=min(maxiter, 30), tolerance=1e-6
+            )
+            n_iter += optimum.n_iter
+            step = optimum.point - frozen.origin
+            if optimum.converged and -step @ optimum.hessian @ step < 0.25 and np.abs(step).max() < 0.25:
+                break
+            moved = _moved(frozen, optimum.point, before - 2 * error - 1e-3, tolerance)
+            if moved is None:
+                break
+            frozen, values, error = moved
+        candidates.append((replace(optimum, n_iter=n_iter), frozen))
+    optimum, frozen = max(candidates, key=lambda item: item[0].value)
+    return _confirmed(frozen, optimum, maxiter) if optimum.n_iter < maxiter else optimum, frozen
+
+
+def _moved(
+    frozen: Frozen, target: Array, least: float, tolerance: float
+) -> tuple[Frozen, Array, float] | None:
+    """New rules at the target, or nearer if the old ones had promised a gain there that is not real."""
+    integrand = frozen.integrand
+    for share in (1.0, 0.4, 0.1):
+        theta = frozen.origin + share * (target - frozen.origin)
+        moved = Frozen.at(integrand, theta, frozen.guess(theta))
+        moved.rungs = np.maximum(frozen.rungs - 1, 0)
+        values, error = moved.refine(tolerance)
+        if integrand.likelihood.weights @ values > least:
+            return moved, values, error
+    return None
+
+
+def fit_mixed(
+    integrand: Integrand,
+    starts: Sequence[Start],
+    n_quad: int | None,
+    maxiter: int,
+    tick: Callable[[], object],
+) -> MixedFit:
+    """The best maximum from these starts, with standard deviations that have vanished set to zero."""
+    details: dict[str, Any]
+    marginal: Marginal
+    if n_quad is None:
+        optimum, marginal = _fit_accurate(integrand, starts, maxiter, tick)
+        final = marginal.slid(optimum.point)
+        # The value reported is one rung finer than the one whose error is measured: for Sobol, 4 times the points.
+        gain = 2 if rules.uses_sobol(integrand.covariance.n_dimensions) else 1
+        values, error = final.refine(gain * ACCURACY)
+        llf, optimum.converged = float(integrand.likelihood.weights @ values), optimum.converged and error < 1
+        details = {"integration": final.description(), "integration_error": error / gain}
+    else:
+        optimum, marginal = _fit_adaptive(integrand, starts, n_quad, maxiter)
+        llf = optimum.value
+        method = (
+            f"adaptive Gauss-Hermite, {n_quad} nodes a dimension" if n_quad > 1 else "Laplace approximation"
+        )
+        details = {"integration": method}
+    theta, size = optimum.point, integrand.coordinates.size
+    vanished = (np.abs(theta) < 0.05) & (theta**2 * np.abs(np.diagonal(optimum.hessian)) < 1e-3)
+    effect, dimension = np.nonzero(integrand.covariance.free)
+    # A correlation near zero is no boundary, unless its effect has vanished altogether.
+    alive = np.bincount(effect, ~vanished[size:]) > 0
+    vanished[:size] = False
+    vanished[size:] &= (effect == dimension) | (~alive[effect] & (effect < integrand.covariance.n_dimensions))
+    optimum = replace(optimum, point=np.where(vanished, 0, theta))
+    estimate = describe(marginal, optimum, float(integrand.likelihood.weights.min()), vanished)
+    return MixedFit(
+        replace(estimate, llf=llf, details={**estimate.details, **details, "n_quad": n_quad}), marginal
+    )
+
+
+def public_estimate(integrand: Integrand, estimate: Estimate) -> Estimate:
+    """From ``theta`` to the parameters that users see, where zero spread is minus infinity."""
+    mapped = estimate.mapped(integrand.params(estimate.point), integrand.jacobian(estimate.point))
+    covariance, first = integrand.covariance, len(integrand.coordinates.jacobian)
+    log_sds = mapped.point[first : first + covariance.n_dimensions]
+    correlations = first + len(log_sds) + np.arange(len(covariance.pairs[0]))
+    zero = log_sds < LOG_ZERO + 1
+    perfect = correlations[np.abs(mapped.point[correlations]) > 12]
+    undefined = correlations[zero[covariance.pairs[0]] | zero[covariance.pairs[1]]]
+    edges = np.concatenate([first + np.flatnonzero(zero), perfect, undefined])
+    mapped.root[edges], mapped.flat[edges] = 0, 0
+    mapped.drift[first + np.flatnonzero(zero)], mapped.drift[perfect] = -1, mapped.point[perfect]
+    return replace(mapped, flat=np.hstack([mapped.flat, np.eye(len(mapped.point))[:, edges]]))

@@ -1,0 +1,139 @@
+"""Safeguarded Newton and quasi-Newton ascent, in coordinates where a unit step is a moderate one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from transmod.arrays import Array
+from transmod.estimation.basis import eigen
+from transmod.estimation.likelihood import Evaluation
+
+Objective: TypeAlias = Callable[[Array, int], Evaluation]
+"""Takes a point and the order of derivatives wanted."""
+
+FLAT = 1e-5
+"""Less curvature than this, a standard error of 300 logits, is none."""
+
+
+@dataclass
+class Optimum:
+    """Where an ascent ended."""
+
+    point: Array
+    value: float
+    hessian: Array
+    converged: bool
+    n_iter: int
+
+
+def _is_finite(found: Evaluation) -> bool:
+    return bool(np.isfinite(found.value + found.gradient.sum() + found.hessian.sum()))
+
+
+def _noise(value: float) -> float:
+    return 1e-14 * abs(value) + 1e-13
+
+
+def newton(
+    objective: Objective,
+    point: Array,
+    *,
+    maxiter: int = 200,
+    tolerance: float = 1e-10,
+    settled: float = 1e-7,
+    abandon: Callable[[Array, float, float], bool] | None = None,
+) -> Optimum:
+    """Climb with the exact Hessian, whose eigenvalues count by their size so that every step goes uphill.
+
+    The ascent has converged where no direction curves upward, and either the Newton decrement is below
+    ``tolerance`` or no coordinate would move by ``settled``. ``abandon(point, value, decrement)`` may stop it.
+    """
+    here = objective(point, 2)
+    if not _is_finite(here):
+        return Optimum(point, -np.inf, here.hessian, False, 0)
+    radius, boost = 2.0, 1.0
+    for iteration in range(maxiter + 1):
+        curvatures, axes = eigen(-here.hessian)
+        slopes = here.gradient @ axes
+        floor = 1e-14 * np.abs(curvatures).max(initial=1.0) + 1e-13
+        moves = slopes / np.maximum(np.abs(curvatures), floor)
+        decrement = float(slopes @ np.clip(moves, -5, 5))
+        upward = curvatures < -max(100 * floor, 1e-10)
+        if not upward.any() and (decrement < tolerance or np.abs(moves).max(initial=0) < settled):
+            last = np.where(np.abs(moves) < 0.1, moves, 0.0)
+            return Optimum(point + axes @ last, here.value + slopes @ last / 2, here.hessian, True, iteration)
+        if iteration == maxiter or (abandon is not None and abandon(point, here.value, decrement)):
+            break
+        if decrement < 1e-3:  # At a saddle the slope gives no push.
+            moves = np.where(upward, np.copysign(np.maximum(np.abs(moves), 1), slopes), moves)
+        while True:
+            # Towards infinity Newton gains one unit a step, so lengthen those steps while that works.
+            step = np.clip(np.where(np.abs(moves) > 0.5, boost * moves, moves), -radius, radius)
+            trial = objective(point + axes @ step, 2)
+            gain, longest = trial.value - here.value, np.abs(step).max()
+            if _is_finite(trial) and gain > 1e-4 * (slopes @ step) - _noise(here.value) * (decrement < 1e-4):
+                break
+            radius, boost = radius if boost > 1 else longest / 3, 1.0
+            if radius < 1e-9 or (decrement < 1e-7 and radius < 1e-3):
+                stationary = decrement < max(1e-6, 100 * _noise(here.value)) and curvatures.min() > -FLAT
+                return Optimum(point, here.value, here.hessian, bool(stationary), iteration)
+        if gain < _noise(here.value) and decrement < 1e-7 and curvatures.min() > -FLAT:
+            return Optimum(point + axes @ step, trial.value, trial.hessian, True, iteration + 1)
+        expected = slopes @ step - np.abs(curvatures) @ np.minimum(step**2, moves**2) / 2
+        boost = (
+            min(2 * boost, 4) if decrement < 1 and gain > (0.55 if boost == 1 else 0.1) * decrement else 1.0
+        )
+        radius = max(radius, 2 * longest) if gain > 0.5 * expected or boost > 1 else max(longest, radius / 2)
+        point, here = point + axes @ step, trial
+    return Optimum(point, here.value, here.hessian, False, iteration)
+
+
+def quasi_newton(
+    objective: Objective, point: Array, hessian: Array, *, maxiter: int = 200, tolerance: float = 1e-8
+) -> Optimum:
+    """Climb on gradients alone by BFGS, from an approximate Hessian, and return the updated one."""
+    here = objective(point, 1)
+    if not _is_finite(here):
+        return Optimum(point, -np.inf, hessian, False, 0)
+    curvatures, axes = eigen(-hessian)
+    metric = (axes * np.maximum(np.abs(curvatures), 1e-8)) @ axes.T
+    radius = 1.0
+    for iteration in range(maxiter):
+        curvatures, axes = eigen(metric)
+        slopes = here.gradient @ axes
+        moves = slopes / np.maximum(curvatures, 1e-10)
+        if slopes @ np.clip(moves, -5, 5) < tolerance:
+            return Optimum(point, here.value, -metric, True, iteration)
+        step = axes @ np.clip(moves, -radius, radius)
+        for attempt in range(12):
+            trial = objective(point + step, 1)
+            rise = here.gradient @ step
+            if _is_finite(trial) and trial.value - here.value > 1e-4 * rise - _noise(here.value):
+                radius = max(radius, 2 * np.abs(step).max()) if attempt == 0 else max(np.abs(step).max(), 0.1)
+                break
+            shortfall = here.value + rise - trial.value
+            step = step * (np.clip(rise / (2 * shortfall), 0.1, 0.5) if 0 < shortfall < np.inf else 0.25)
+        else:
+            return Optimum(point, here.value, -metric, False, iteration)
+        change, pushed = here.gradient - trial.gradient, metric @ step
+        assumed, seen = step @ pushed, step @ change
+        if seen < 0.2 * assumed:  # Powell's damping keeps the metric positive definite.
+            share = 0.8 * assumed / (assumed - seen)
+            change = share * change + (1 - share) * pushed
+        metric = metric + np.outer(change, change) / (step @ change) - np.outer(pushed, pushed) / assumed
+        point, here = point + step, trial
+    return Optimum(point, here.value, -metric, False, maxiter)
+
+
+def refine_large(objective: Objective, rough: Optimum, ratio: float, maxiter: int) -> Optimum:
+    """Go on from the optimum of a sample to that of ``ratio`` times the data, with few of its costly Hessians."""
+    curvatures, axes = eigen(-rough.hessian)
+    # What the sample left on the boundary, the whole data may not.
+    flat = axes[:, curvatures < 1e-2]
+    point = rough.point - flat @ (flat.T @ (rough.point - np.clip(rough.point, -10, 10)))
+    metric = (axes * np.maximum(curvatures, 1e-2)) @ axes.T * ratio
+    near = quasi_newton(objective, point, -metric, maxiter=min(maxiter, 12), tolerance=1e-3)
+    optimum = newton(objective, near.point, maxiter=maxiter, settled=3e-4)
+    return replace(optimum, n_iter=optimum.n_iter + near.n_iter + rough.n_iter)

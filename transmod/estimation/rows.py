@@ -1,0 +1,119 @@
+"""Transitions whose history and destination are both observed. They are independent, so NumPy suffices."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from transmod.arrays import Array, ranges, run_starts
+from transmod.chain.links import Link
+from transmod.estimation.likelihood import BLOCK_ROWS, Evaluation, add_up, in_threads
+from transmod.estimation.predictors import Predictors, Shift
+
+
+@dataclass
+class Counts:
+    """Counts of destinations at each pattern of history and covariates."""
+
+    link: Link
+    predictors: Predictors
+    origin: Array
+    counts: Array
+    """(destination, pattern)."""
+
+    def take(self, patterns: Array | slice) -> "Counts":
+        """Select patterns, and leave out the columns that are zero in all of them."""
+        design, columns = self.predictors.design[:, patterns], self.predictors.columns
+        used = design.any(axis=1)
+        predictors = Predictors(design, columns) if used.all() else Predictors(design[used], columns[:, used])
+        return Counts(self.link, predictors, self.origin[patterns], self.counts[:, patterns])
+
+    @cached_property
+    def _blocks(self) -> list["Counts"]:
+        starts = range(0, len(self.origin), BLOCK_ROWS)
+        return in_threads(lambda start: self.take(slice(start, start + BLOCK_ROWS)), starts)
+
+    def total(self, w: Array, order: int) -> Evaluation:
+        return add_up(in_threads(lambda block: block.evaluate(w, order), self._blocks))
+
+    def eta(self, w: Array) -> Array:
+        return self.predictors.values(w, None, self.origin)[:, 0]
+
+    def evaluate(self, w: Array, order: int) -> Evaluation:
+        terms = self.link.terms(self.eta(w), self.origin, self.counts, order)
+        gradient, hessian = np.zeros(len(w) + 1), np.zeros((len(w) + 1,) * 2 if order == 2 else (1, 1))
+        if order >= 1:
+            gradient[self.predictors.columns] = terms.gradient @ self.predictors.design.T
+        if order == 2:
+            self.predictors.add_curvature(terms.hessian, hessian)
+        return Evaluation(terms.value.sum(), gradient, hessian)
+
+
+@dataclass
+class Transitions:
+    """One row for each transition, in order of group."""
+
+    link: Link
+    predictors: Predictors
+    origin: Array
+    """Of each pattern."""
+    index: Array
+    """Each row's pattern."""
+    outcome: Array
+    weights: Array | None
+    group: Array
+    rows: Array
+    """Each row's place in the panel."""
+
+    def collapsed(self, group_weights: Array) -> Counts:
+        """Add up the rows that share a pattern."""
+        weights = self.weights
+        if (group_weights != 1).any():
+            weights = group_weights[self.group] * (1.0 if weights is None else weights)
+        shape = len(self.link.permitted), len(self.origin)
+        counts = np.bincount(self.outcome * shape[1] + self.index, weights, shape[0] * shape[1])
+        return Counts(self.link, self.predictors, self.origin, counts.reshape(shape).astype(float))
+
+    def sizes(self, n_groups: int) -> Array:
+        return np.bincount(self.group, minlength=n_groups)
+
+    def take(self, groups: Array) -> "Transitions | None":
+        begin = np.searchsorted(self.group, groups)
+        lengths = np.searchsorted(self.group, groups, side="right") - begin
+        rows = ranges(begin, lengths)
+        if len(rows) == 0:
+            return None
+        patterns = self.index[rows]
+        return Transitions(
+            self.link,
+            Predictors(self.predictors.design.take(patterns, axis=1), self.predictors.columns),
+            self.origin[patterns],
+            np.arange(len(rows)),
+            self.outcome[rows],
+            None if self.weights is None else self.weights[rows],
+            np.repeat(np.arange(len(groups)), lengths),
+            self.rows[rows],
+        )
+
+    def total(self, w: Array, weights: Array, order: int) -> Evaluation:
+        return self.collapsed(weights).evaluate(w, order)
+
+    @cached_property
+    def _layout(self) -> tuple[Array, Array]:
+        return self.collapsed(np.ones(1)).counts[:, None], run_starts(self.group)[:-1]
+
+    def by_group(self, w: Array, shift: Shift | None, n_groups: int, order: int) -> tuple[Array, Array]:
+        """For a block from ``take``, in which each row is its own pattern."""
+        counts, starts = self._layout
+        terms = self.link.terms(
+            self.predictors.values(w, shift, self.group), self.origin[None], counts, order
+        )
+        present = self.group[starts]
+        values = np.zeros((len(terms.value), n_groups))
+        values[:, present] = np.add.reduceat(terms.value, starts, axis=1)
+        gradients = np.zeros((len(w) + 1, len(values), n_groups))
+        if order:
+            for column, numbers in zip(self.predictors.design, self.predictors.columns.T, strict=True):
+                sums = np.add.reduceat(terms.gradient * column, starts, axis=2)
+                gradients[numbers[:, None], :, present] = sums.swapaxes(1, 2)
+        return values, gradients.transpose(1, 2, 0)

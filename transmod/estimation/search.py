@@ -1,0 +1,181 @@
+"""Find the highest proper maximum of a hidden chain's likelihood."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from transmod.arrays import Array
+from transmod.estimation.optimise import Optimum, newton, refine_large
+from transmod.estimation.starts import Starts
+
+_SAME = 0.01
+"""Log-likelihoods this close belong to one maximum."""
+
+
+class Degenerate(Exception):
+    """No start gave a proper maximum. ``row`` is where a state collapsed, -1 if one emptied, and None if the
+    likelihood was zero."""
+
+    def __init__(self, reason: str, row: int | None) -> None:
+        super().__init__(reason)
+        self.row = row
+
+
+class Search:
+    """Screens starts on a sample until the best has been found several times, then polishes on all the data."""
+
+    def __init__(self, starts: Starts, maxiter: int, tick: Callable[[], object]) -> None:
+        self.starts, self.maxiter, self.tick = starts, maxiter, tick
+        self.coordinates = starts.coordinates
+        self.found: list[Optimum] = []
+        self.n_tried = self.n_reached = 0
+        self.failure = Degenerate("the data are impossible", None)
+
+    @cached_property
+    def _ceilings(self) -> list[float]:
+        """For each response, a log density that only a spread far below the data's resolution can reach."""
+        ceilings = []
+        for emission in self.starts.tracks.emissions:
+            rows = np.atleast_2d(emission.y)[:, ~emission.family.atoms(emission.y)]
+            gaps = [np.diff(np.unique(row[~np.isnan(row)])) for row in rows]
+            ceilings.append(sum(2 - np.log(gap.min()) if len(gap) else np.inf for gap in gaps))
+        return ceilings
+
+    def _peaks(self, point: Array) -> list[tuple[Array, float]]:
+        """For each continuous response, its (state, row) log densities and their ceiling."""
+        w, tracks = self.coordinates.w(point), self.starts.tracks
+        peaks = []
+        for emission, ceiling in zip(tracks.emissions, self._ceilings, strict=True):
+            if np.isfinite(ceiling):
+                counted = ~emission.family.atoms(emission.y) & (
+                    True if emission.observed is None else emission.observed
+                )
+                peaks.append(
+                    (
+                        np.where(counted, emission.density(w, None, tracks.group, 0).log[:, 0], -np.inf),
+                        ceiling,
+                    )
+                )
+        return peaks
+
+    def _flaw(self, point: Array, finished: bool) -> Degenerate | None:
+        tracks, peaks = self.starts.tracks, self._peaks(point)
+        for logs, ceiling in peaks:
+            if logs.max() > ceiling:
+                return Degenerate(
+                    "a state's spread collapsed onto tied or outlying values",
+                    int(tracks.rows[logs.max(axis=0).argmax()]),
+                )
+        if not finished or tracks.n_states == 1:
+            return None
+        shares = tracks.occupancy(self.coordinates.w(point))
+        sizes = shares @ (self.starts.row_weights / min(self.starts.row_weights.mean(), 1))
+        if sizes.min() < 0.2 and self.starts.sample is self.starts.likelihood:
+            return Degenerate("a state was left empty", -1)
+        # A handful of rows that happen to lie close together make a sharp peak that says nothing.
+        few = sizes < min(8, sizes.sum() / (4 * len(sizes)))
+        for logs, _ in peaks if few.any() else []:
+            if logs[few].max() > logs[~few].max() + 1.5:
+                return Degenerate(
+                    "a state narrowed onto a few close values",
+                    int(tracks.rows[logs[few].max(axis=0).argmax()]),
+                )
+        return None
+
+    def _climb(self, point: Array, tolerance: float) -> Optimum:
+        best = self.found[0].value if self.found else -np.inf
+        steps = 0
+
+        def abandon(at: Array, value: float, decrement: float) -> bool:
+            nonlocal steps
+            steps += 1
+            hopeless = (
+                decrement < 0.01
+                and value < best - 1 - 0.1 * (self.starts.sample is not self.starts.likelihood) * 200
+            )
+            return hopeless or (steps % 8 == 0 and self._flaw(at, finished=False) is not None)
+
+        objective = self.coordinates.objective(self.starts.sample.total)
+        return newton(objective, point, maxiter=self.maxiter, tolerance=tolerance, abandon=abandon)
+
+    def _try(self, point: Array, tolerance: float) -> None:
+        self.n_tried += 1
+        optimum = self._climb(point, tolerance)
+        self.tick()
+        if not np.isfinite(optimum.value):
+            return
+        contends = not self.found or optimum.value > self.found[0].value + _SAME
+        flaw = self._flaw(optimum.point, finished=contends and self.maxiter > 0)
+        if flaw is None:
+            self.found = sorted([*self.found, optimum], key=lambda item: -item.value)
+            self.n_reached = sum(item.value > self.found[0].value - _SAME for item in self.found)
+        else:
+            self.failure = flaw
+
+    def _enough(self, since_best: int) -> bool:
+        size = self.starts.tracks.n_states
+        if size == 1:
+            return bool(self.found) or self.n_tried >= 5
+        if self.n_reached == self.n_tried:
+            return self.n_tried >= 4 * size - 2
+        patience = 8 * size * (size - 1) if self.n_reached < 0.5 * self.n_tried else 6 * size
+        return (
+            (since_best >= min(patience, 120) and self.n_reached >= 2)
+            or since_best >= min(2 * patience, 150)
+            or self.n_tried >= 400
+        )
+
+    def run(self, given: Array | None, n_starts: int | None) -> Optimum:
+        whole = self.starts.sample is self.starts.likelihood
+        tolerance = 1e-10 if n_starts == 1 and whole else 1e-4
+        since_best, number = 0, 0
+        while not (self._enough(since_best) if n_starts is None else self.n_tried >= n_starts):
+            best = self.found[0].value if self.found else -np.inf
+            if given is not None and self.n_tried == 0:
+                self._try(given, tolerance)
+            elif self.found and self.n_tried >= 4 and self.n_tried % 2 and self.starts.tracks.n_states > 1:
+                self._try(self.starts.near(self.found[0].point), tolerance)
+            else:
+                self._try(self.starts.draw(number), tolerance)
+                number += 1
+            since_best = 0 if self.found and self.found[0].value > best + _SAME else since_best + 1
+        if not self.found:
+            raise self.failure
+        return self.found[0] if tolerance < 1e-9 else self._polish()
+
+    def _polish(self) -> Optimum:
+        """The best of the sample's leading maxima on all the data."""
+        starts = self.starts
+        objective = self.coordinates.objective(starts.likelihood.total)
+        leaders = [
+            item
+            for item, before in zip(self.found, [np.inf, *(item.value for item in self.found)], strict=False)
+            if item.value < before - _SAME
+        ]
+        polished: list[Optimum] = []
+        for rough in leaders:
+            if polished and (
+                starts.sample is starts.likelihood
+                or len(polished) == 3
+                or rough.value < leaders[0].value - 10
+            ):
+                break
+            if starts.sample is starts.likelihood:
+                optimum = newton(objective, rough.point, maxiter=self.maxiter)
+                optimum = replace(optimum, n_iter=optimum.n_iter + rough.n_iter)
+            else:
+                ratio = (starts.likelihood.sizes @ starts.likelihood.weights) / starts.row_weights.sum()
+                optimum = refine_large(objective, rough, ratio, self.maxiter)
+            self.tick()
+            flaw = self._flaw(
+                optimum.point,
+                finished=starts.sample is starts.likelihood and optimum.value > rough.value + _SAME,
+            )
+            if flaw is None and np.isfinite(optimum.value):
+                polished.append(optimum)
+            self.failure = flaw or self.failure
+        if not polished:
+            raise self.failure
+        return max(polished, key=lambda item: item.value)

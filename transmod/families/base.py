@@ -1,0 +1,227 @@
+"""What an emission family must provide, and defaults for all that it may leave out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from transmod.arrays import Array
+from transmod.checks import check_options
+
+LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
+
+
+class Scale(NamedTuple):
+    """A link function and its inverse."""
+
+    link: Callable[[Any], Any]
+    inverse: Callable[[Any], Any]
+
+
+SCALES = {
+    "identity": Scale(np.asarray, np.asarray),
+    "log": Scale(np.log, np.exp),
+    "logit": Scale(special.logit, special.expit),
+    "atanh": Scale(np.arctanh, np.tanh),
+}
+
+
+class Density(NamedTuple):
+    """A log density, with derivatives in the link-scale parameters up to the order asked for."""
+
+    log: Array
+    slopes: list[Array]
+    curvature: dict[tuple[int, int], Array]
+    """The upper triangle. Entries that are always zero may be left out."""
+
+
+class Family:
+    """The distribution of one response given the hidden state.
+
+    A subclass sets ``parameters`` and writes ``logpdf`` and ``from_moments``. It may add ``slopes`` and
+    ``curvature`` for speed, and needs ``cdf`` for residuals and forecast intervals, and ``sample`` for
+    simulation. Every method takes the parameters on their natural scale, as arrays that broadcast.
+
+    Parameters
+    ----------
+    shared : list of str
+        What is the same in every state: a parameter (``"sd"``), a term of the emission formula
+        (``"age"``), or a term of another parameter (``"sd:age"``).
+    **formulas : str
+        A formula for any parameter but the first, such as ``sd="~ age"``.
+
+    Examples
+    --------
+    >>> import numpy as np, transmod as tm
+    >>> class Exponential(tm.families.Family):
+    ...     parameters = {"mean": "log"}
+    ...     def logpdf(self, y, mean):
+    ...         return -y / mean - np.log(mean)
+    ...     def from_moments(self, mean, sd):
+    ...         return (mean,)
+    """
+
+    name = ""
+    parameters: dict[str, str] = {}  # noqa: RUF012
+    """Each parameter's link: ``"identity"``, ``"log"``, ``"logit"`` or ``"atanh"``."""
+    discrete = False
+    circular = False
+    location = False
+    """Whether shifting the response shifts the driven parameters and nothing else."""
+    mean_range = (-np.inf, np.inf)
+    """The values that the expected response can take."""
+    support = "values for which the density is defined"
+    """What ``supports`` accepts, and the remedy for other values."""
+
+    def __init__(self, *, shared: str | Sequence[str] = (), **formulas: str) -> None:
+        self.shared = [shared] if isinstance(shared, str) else list(shared)
+        self.formulas = formulas
+        if self.parameters:
+            self._check_formulas()
+
+    def _check_formulas(self) -> None:
+        for name in self.driven:
+            if name in self.formulas:
+                raise ValueError(f"The emission formula drives {name!r}. Put its terms there.")
+        check_options(self.formulas, {"shared", *self.parameters, *map(self.kind, self.parameters)})
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options().items())
+        return f"{type(self).__name__}({options})"
+
+    def options(self) -> dict[str, Any]:
+        """The arguments that would build this family again."""
+        return {**({"shared": self.shared} if self.shared else {}), **self.formulas}
+
+    def bind(self, labels: list[Any], n_states: int) -> Self:
+        """The family for data with these categories or columns, if its parameters depend on them."""
+        return self
+
+    @property
+    def driven(self) -> list[str]:
+        """The parameters that the emission formula drives."""
+        return list(self.parameters)[:1]
+
+    def kind(self, parameter: str) -> str:
+        """The name under which options address this parameter together with its like."""
+        return parameter
+
+    def label(self, response: str, parameter: str) -> str:
+        """The parameter's name in results."""
+        return f"{response}.{parameter}"
+
+    def free(self, parameter: str, n_states: int) -> Array:
+        """Mark the states in which the parameter is estimated."""
+        return np.ones(n_states, dtype=bool)
+
+    def supports(self, y: Array) -> Array:
+        """Mark the values that the family can produce."""
+        return np.ones(y.shape[-1], dtype=bool)
+
+    def atoms(self, y: Array) -> Array:
+        """Mark the values that have positive probability."""
+        return np.full(y.shape[-1], self.discrete)
+
+    def logpdf(self, y: Array, *params: Any) -> Any:
+        """The log density or log probability, with every constant."""
+        raise NotImplementedError(f"{type(self).__name__} needs a logpdf method.")
+
+    def cdf(self, y: Array, *params: Any) -> Any:
+        """``P(Y <= y)``."""
+        raise NotImplementedError(f"{type(self).__name__} needs a cdf method for this.")
+
+    def sample(self, rng: np.random.Generator, *params: Any) -> Any:
+        """One draw for each element of the parameters, which all have one shape."""
+        raise NotImplementedError(f"{type(self).__name__} needs a sample method for this.")
+
+    def mean(self, *params: Any) -> Any:
+        """The expected response. By default, the first parameter."""
+        return params[0]
+
+    def resultant(self, *params: Any) -> Any:
+        """For a circular family, the expected value of ``exp(1j * y)``."""
+        raise NotImplementedError(f"{type(self).__name__} needs a resultant method for this.")
+
+    def from_moments(self, mean: Array, sd: Array) -> Sequence[Any]:
+        """Rough parameters for a state with this mean and standard deviation."""
+        raise NotImplementedError(f"{type(self).__name__} needs a from_moments method.")
+
+    def estimate(self, y: Array, weights: Array) -> Sequence[Any]:
+        """Rough parameters for each state, from (state, row) weights that sum to one over rows."""
+        return self.from_moments(*moments(y, weights))
+
+    def feature(self, y: Array) -> Array:
+        """Numbers along which states are likely to differ, for starting values."""
+        return y
+
+    def natural(self, eta: Sequence[Array]) -> list[Array]:
+        """From the link scale."""
+        return [
+            SCALES[link].inverse(value) for link, value in zip(self.parameters.values(), eta, strict=True)
+        ]
+
+    def linked(self, params: Sequence[Any]) -> list[Array]:
+        """To the link scale."""
+        return [
+            SCALES[link].link(value) for link, value in zip(self.parameters.values(), params, strict=True)
+        ]
+
+    def slopes(self, y: Array, *params: Any) -> Sequence[Any]:
+        """Derivatives of ``logpdf`` in each link-scale parameter. By default, central differences."""
+        return [self._difference(lambda *at: [self.logpdf(y, *at)], params, a)[0] for a in range(len(params))]
+
+    def curvature(self, y: Array, *params: Any) -> dict[tuple[int, int], Any]:
+        """Second derivatives for each pair ``a <= b``. By default, central differences of ``slopes``."""
+        rows = [self._difference(lambda *at: self.slopes(y, *at), params, a) for a in range(len(params))]
+        return {(a, b): rows[b][a] for b in range(len(params)) for a in range(b + 1)}
+
+    def _difference(self, function: Callable[..., Sequence[Any]], params: Sequence[Any], a: int) -> list[Any]:
+        eta, step = self.linked(params), 1e-4
+        up, down = (
+            function(*self._inside([value + sign * step * (a == b) for b, value in enumerate(eta)]))
+            for sign in (1, -1)
+        )
+        return [(high - low) / (2 * step) for high, low in zip(up, down, strict=True)]
+
+    def _inside(self, eta: Sequence[Array]) -> list[Array]:
+        """Natural parameters that rounding has not put on the edge of their range."""
+        bounds = {"log": (-300, 300), "logit": (-300, 35), "atanh": (-17, 17)}
+        links = self.parameters.values()
+        return self.natural(
+            [np.clip(x, *bounds[link]) if link in bounds else x for link, x in zip(links, eta, strict=True)]
+        )
+
+    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
+        """Everything that the likelihood needs. Override it only to share work between the derivatives."""
+        params = self._inside(eta)
+        return Density(
+            self.logpdf(y, *params),
+            list(self.slopes(y, *params)) if order >= 1 else [],
+            self.curvature(y, *params) if order == 2 else {},
+        )
+
+
+def moments(y: Array, weights: Array) -> tuple[Array, Array]:
+    """Weighted means and standard deviations, the latter kept away from zero."""
+    mean = weights @ y
+    variance = (weights * (y - mean[:, None]) ** 2).sum(axis=1)
+    return mean, np.sqrt(np.maximum(variance, 1e-3 * np.median(variance) + 1e-12 * np.var(y) + 1e-300))
+
+
+def log_rising(base: Array, count: Array | float) -> Array:
+    """``log(gamma(base + count) / gamma(base) / base**count)``, accurate however large ``base`` is."""
+    exact = special.gammaln(base + count) - special.gammaln(base) - count * np.log(base)
+    stirling = (base + count - 0.5) * np.log1p(count / base) - count - count / (12 * base * (base + count))
+    return np.where(base < 1e3, exact, stirling)
+
+
+def log_rising_slope(base: Array, count: Array | float) -> Array:
+    """The derivative of ``log_rising`` in ``log(base)``."""
+    total = base + count
+    exact = base * (special.digamma(total) - special.digamma(base))
+    stirling = (
+        base * np.log1p(count / base) + count / (2 * total) + count * (base + total) / (12 * base * total**2)
+    )
+    slope: Array = np.where(base < 1e3, exact, stirling) - count
+    return slope

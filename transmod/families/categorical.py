@@ -1,0 +1,106 @@
+"""A response with unordered categories, some of which a state may never show."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from transmod.arrays import Array
+from transmod.checks import check_limit
+from transmod.families.base import Density, Family
+
+
+class Categorical(Family):
+    """Categories, with ``prob[c]`` for each. The emission formula drives the log odds of each category
+    against the first that the state allows.
+
+    Parameters
+    ----------
+    allowed : array_like, optional
+        States by categories: 0 where the state never shows the category, as in a misclassification model.
+    shared : list of str
+        As for ``Family``.
+    """
+
+    name = "categorical"
+    discrete = True
+    mean_range = (0, 1)
+
+    def __init__(self, allowed: Any = None, **options: Any) -> None:
+        super().__init__(**options)
+        self.allowed = None if allowed is None else np.asarray(allowed, dtype=bool)
+        self.mask = np.ones((1, 1), dtype=bool)
+        """(category, state), once bound to data."""
+
+    def options(self) -> dict[str, Any]:
+        mask = {} if self.allowed is None else {"allowed": self.allowed.astype(int).tolist()}
+        return {**mask, **super().options()}
+
+    def bind(self, labels: list[Any], n_states: int) -> Self:
+        check_limit("states", len(labels), "The response has that many categories; is it continuous?")
+        allowed = np.ones((n_states, len(labels)), dtype=bool) if self.allowed is None else self.allowed
+        if allowed.shape != (n_states, len(labels)) or not (allowed.any(0).all() and allowed.any(1).all()):
+            raise ValueError(
+                f"allowed must have a row for each of the {n_states} states and a column for each of the "
+                f"categories {labels}, with a 1 in every row and column."
+            )
+        bound = copy.copy(self)
+        bound.parameters, bound.mask = {f"prob[{label}]": "logit" for label in labels}, allowed.T
+        bound._check_formulas()
+        return bound
+
+    @property
+    def driven(self) -> list[str]:
+        return list(self.parameters)
+
+    def kind(self, parameter: str) -> str:
+        return "prob"
+
+    def free(self, parameter: str, n_states: int) -> Array:
+        category = list(self.parameters).index(parameter)
+        return np.asarray(self.mask[category] & (self.mask.argmax(axis=0) != category))
+
+    def _log_probs(self, eta: Sequence[Array]) -> Array:
+        """The predictors have states on their first axis."""
+        logits = np.stack(np.broadcast_arrays(*eta))
+        mask = self.mask.reshape(self.mask.shape + (1,) * (logits.ndim - 2))
+        return np.asarray(special.log_softmax(np.where(mask, logits, -np.inf), axis=0))
+
+    def natural(self, eta: Sequence[Array]) -> list[Array]:
+        return list(np.exp(self._log_probs(eta)))
+
+    def linked(self, params: Sequence[Any]) -> list[Array]:
+        logs = np.log(np.maximum(np.array(params, dtype=float), 1e-300))
+        return list(logs - logs[self.mask.argmax(axis=0), np.arange(logs.shape[1])])
+
+    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
+        logs, codes = self._log_probs(eta), y.astype(int)
+        log, probs, each = _pick(logs, codes), np.exp(logs), range(len(logs))
+        slopes = [(codes == c) - probs[c] for c in each] if order else []
+        pairs = [(a, b) for b in each for a in range(1, b + 1)] if order == 2 else []
+        return Density(log, slopes, {(a, b): probs[a] * (probs[b] - (a == b)) for a, b in pairs})
+
+    def logpdf(self, y: Array, *probs: Any) -> Any:
+        return np.log(_pick(np.stack(probs), y.astype(int)))
+
+    def cdf(self, y: Array, *probs: Any) -> Any:
+        return sum(prob * (y >= code) for code, prob in enumerate(probs))
+
+    def sample(self, rng: np.random.Generator, *probs: Any) -> Any:
+        cumulative = np.cumsum(probs, axis=0)
+        return (rng.random(np.shape(probs[0])) >= cumulative[:-1] / cumulative[-1]).sum(axis=0)
+
+    def mean(self, *probs: Any) -> Any:
+        return sum(code * prob for code, prob in enumerate(probs))
+
+    def estimate(self, y: Array, weights: Array) -> Sequence[Any]:
+        shares = np.array([weights @ (y == code) + 0.05 / len(self.mask) for code in range(len(self.mask))])
+        return list(shares * self.mask / (shares * self.mask).sum(axis=0))
+
+
+def _pick(table: Array, codes: Array) -> Array:
+    """Each row's entry of a (category, ..., row or 1) table."""
+    rows = np.arange(len(codes)) if table.shape[-1] > 1 else 0
+    return np.ascontiguousarray(np.moveaxis(table, 0, -2)[..., codes, rows])

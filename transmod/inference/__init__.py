@@ -1,0 +1,1 @@
+"""Tests of hypotheses, resampling and derived quantities."""

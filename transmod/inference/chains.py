@@ -1,0 +1,105 @@
+"""A fitted chain's probabilities at given covariates, as functions of the parameters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from transmod.arrays import Array
+from transmod.chain.summaries import SeveralClasses, UnknownRow
+from transmod.data.factors import Values
+from transmod.inference.uncertainty import ZERO, OfParams
+
+if TYPE_CHECKING:
+    from transmod.models.base import PanelModel
+
+
+def grid(model: "PanelModel", part: str) -> Array:
+    """The numbers of a part's flat (equation, column) coefficients."""
+    shape = len(model.layout.parts[part].equations), len(model.designs[part].names)
+    return np.arange(shape[0] * shape[1]).reshape(shape)
+
+
+def transitions(
+    model: "PanelModel", values: Values, n_rows: int, nodes: Array | None, group: Array | None = None
+) -> OfParams:
+    """The (node, row, history, next state) probabilities, NaN from a history that the fit knows nothing about.
+
+    ``group`` says which of the (node, group, dimension) values each row takes.
+    """
+    design, index = model.history_design(values, n_rows)
+    if group is not None and nodes is not None:
+        design, index = design[..., index], np.arange(n_rows)
+    law = model.law(design, grid(model, "transition"), group if nodes is not None else None)
+    in_order = len(index) == design.shape[-1] and np.array_equal(index, np.arange(n_rows))
+
+    def of_params(params: Array) -> Array:
+        probs = law.one_step(*model.layout.on_design("transition", params, nodes), 0).probs
+        if np.nanmin(probs, initial=0) < -1e-7:
+            raise ValueError(
+                "At these covariates the nonproportional terms put the thresholds out of order, so there is no law. Stay within the range of the data."
+            )
+        probs[probs < ZERO] = 0
+        return (probs if in_order else probs[..., index]).transpose(2, 3, 1, 0)
+
+    return of_params
+
+
+def first_histories(
+    model: "PanelModel", values: Values, n_rows: int, nodes: Array | None, group: Array | None = None
+) -> OfParams:
+    """The (node, row, history) law at a track's first row."""
+    part = "initial" if "initial" in model.designs else "transition"
+    if part == "initial":
+        rows = model.designs[part].evaluate(values, n_rows)
+        design, index = model.determined(part, rows.matrix)[None], rows.index
+    else:
+        design, index = model.history_design(values, n_rows)
+        design = np.nan_to_num(design) if len(design) > 1 else design
+    start = model.first_law(design, grid(model, part)).take(
+        index, np.zeros(n_rows, dtype=int) if group is None else group
+    )
+    return lambda params: start.first(*model.layout.on_design(part, params, nodes), 0).probs.transpose(
+        1, 2, 0
+    )
+
+
+def history_index(model: "PanelModel", histories: Array, name: str = "from") -> pd.Index:
+    """States, or for a chain of higher order tuples of them, oldest first."""
+    return pd.Index(
+        [model.space.history_label(history) for history in histories], name=name, tupleize_cols=False
+    )
+
+
+def crossed(*levels: pd.Index) -> pd.MultiIndex:
+    """The product of indexes, with labels kept as they are."""
+    codes = np.indices([len(level) for level in levels]).reshape(len(levels), -1)
+    return pd.MultiIndex(
+        list(levels), list(codes), names=[level.name for level in levels], verify_integrity=False
+    )
+
+
+def unknown_row_message(model: "PanelModel", history: int) -> str:
+    label = model.space.history_label(history)
+    state = label[-1] if model.space.depth > 1 else label
+    return (
+        f"The moves from {label!r} are unknown, since it is never an origin in the data at these covariates. If it is "
+        f"never left, refit with absorbing=[{state!r}]. Otherwise use fewer interactions with the lags."
+    )
+
+
+@contextmanager
+def explained(model: "PanelModel") -> Iterator[None]:
+    """Put labels on the errors of the chain algebra."""
+    try:
+        yield
+    except UnknownRow as error:
+        raise ValueError(unknown_row_message(model, error.history)) from None
+    except SeveralClasses as error:
+        first, second = (model.space.history_label(history) for history in error.histories)
+        raise ValueError(
+            f"The chain has no single stationary law: {first!r} and {second!r} are absorbing, or in separate closed "
+            "classes, so the long run depends on the start. Use absorption() or occupancy()."
+        ) from None

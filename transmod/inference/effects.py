@@ -1,0 +1,286 @@
+"""Tables of effects and of parameters on their natural scale."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from transmod.arrays import Array
+from transmod.data import columns
+from transmod.estimation import posterior
+from transmod.families.circular import wrap
+from transmod.inference import chains, quantities, scenarios
+from transmod.inference.chains import crossed, history_index
+from transmod.inference.scenarios import At, Population, answer_at
+from transmod.inference.tables import Table
+from transmod.inference.uncertainty import Answer, Intervals, OfParams, tabulate
+
+if TYPE_CHECKING:
+    from transmod.models.responses import Response
+    from transmod.models.results import PanelResults
+
+_RANGES = {"identity": (-np.inf, np.inf), "log": (0, np.inf), "logit": (0, 1), "atanh": (-1, 1)}
+
+
+def get_margeff(results: "PanelResults", at: Any = None, *, dummy: bool = False, **options: Any) -> Table:
+    """The average effect of each covariate on each transition probability, by ``variable``, ``from`` and ``to``.
+
+    It is a derivative for a number, through every term and lag that holds it, and for a category the change from
+    the first level. With ``dummy``, a covariate of zeros and ones counts as a category.
+    """
+    model, design = results.model, results.model.designs["transition"]
+    at, intervals = (
+        {} if at is None or (isinstance(at, str) and at == "overall") else dict(at),
+        Intervals.read(options),
+    )
+    scenarios.check_keys(model, at, "at")
+    variables, tables = scenarios.covariates(model, ["transition"]), {}
+    coded = {
+        item.column
+        for code in design.learned["levels"]
+        for item in design.factors[code].variables
+        if design.factors[code].is_variable or code.startswith("C(")
+    }
+    with np.errstate(all="ignore"):
+        for name, variable in {item.column: item for item in variables if item.kind == "value"}.items():
+            seen = model.sample.values[variable].take(model.sample.moves)
+            seen = seen[~columns.is_missing(seen)]
+            if name in coded or not isinstance(seen, np.ndarray) or (dummy and np.isin(seen, (0, 1)).all()):
+                first, *others = columns.used_levels(columns.as_levels(seen))
+                base = quantities.one_step(results, {**at, name: first})
+                answers = {
+                    f"{name}[{level}]": quantities.one_step(results, {**at, name: level}).minus(base)
+                    for level in others
+                }
+            else:
+                answers = {name: _slope(results, at, name, 1e-4 * (seen.std() or 1))}
+            tables.update(
+                {
+                    label: tabulate(results, answer, intervals, tested=True)
+                    for label, answer in answers.items()
+                }
+            )
+    if not tables:
+        raise ValueError(
+            "The transitions have no covariate. For the effect of the previous state, see transition_probs()."
+        )
+    return Table(pd.concat(tables, names=["variable"]))
+
+
+def _slope(results: "PanelResults", at: At, name: str, step: float) -> Answer:
+    model = results.model
+    rows = scenarios.population(model, scenarios.covariates(model, ["transition"]), at, "moves")
+    nodes, weights = scenarios.prior_nodes(model, ["transition"])
+    listed = np.flatnonzero(model.space.possible)
+    moved = [variable for variable in rows.values if variable.column == name and variable.kind == "value"]
+    # Splines and logarithms end at the range of the data, so the difference stays inside it.
+    ends = {
+        item: (np.nanmin(seen := model.sample.values[item].take(model.sample.moves)), np.nanmax(seen))
+        for item in moved
+    }
+
+    def prepare(some: Population) -> OfParams:
+        lows = {
+            item: np.where(
+                some.values[item] - step < ends[item][0],
+                some.values[item],
+                some.values[item] - step - step * (some.values[item] + step > ends[item][1]),
+            )
+            for item in moved
+        }
+        down, up = (
+            chains.transitions(
+                model, {**some.values, **{item: low + by for item, low in lows.items()}}, len(some), nodes
+            )
+            for by in (0, 2 * step)
+        )
+
+        def of_params(params: Array) -> Array:
+            change = (up(params) - down(params))[:, :, listed] / (2 * step)
+            return np.asarray(change.reshape(*change.shape[:2], -1))
+
+        return of_params
+
+    index = crossed(history_index(model, listed), pd.Index(model.space.labels, name="to"))
+    return Answer(index, *scenarios.average(results, rows, weights, prepare, 2 * len(index)))
+
+
+def odds_ratios(results: "PanelResults", alpha: float = 0.05) -> Table:
+    """The exponential of each coefficient of a logit, with its interval and p-value.
+
+    In an ordinal model a ratio above one favours the higher states, and the cuts are left out.
+    """
+    model = results.model
+    if model.options.get("link", "logit") != "logit":
+        raise ValueError(
+            f"The coefficients of link={model.options['link']!r} are no log odds. Use get_margeff()."
+        )
+    ordinal = model.options["family"] == "ordinal"
+    names = [
+        name
+        for name, (part, term) in model.layout.terms.items()
+        if part in ("transition", "initial") and not (ordinal and (part, term) == ("transition", "Intercept"))
+    ]
+    names.sort(key=model.layout.names.index)
+    with np.errstate(all="ignore"):
+        ratios, limits = np.exp(results.params[names]), np.exp(results.conf_int(alpha).loc[names])
+    return Table(
+        {
+            "estimate": ratios,
+            "se": ratios * results.bse[names],
+            "lower": limits[0],
+            "upper": limits[1],
+            "pvalue": results.pvalues[names],
+        }
+    )
+
+
+def natural_parameters(
+    results: "PanelResults", response: "Response", values: Any, n_rows: int, nodes: Array | None
+) -> OfParams:
+    """A response's (parameter, state, node, row) natural parameters at given covariates."""
+    model = results.model
+    rows = {name: design.evaluate(values, n_rows) for name, design in response.designs.items()}
+    matrices = {name: model.determined(name, found.matrix)[:, found.index] for name, found in rows.items()}
+    group = np.zeros(n_rows, dtype=int)
+
+    def of_params(params: Array) -> Array:
+        eta = [model.layout.eta(name, matrix, params, nodes, group) for name, matrix in matrices.items()]
+        return np.array(np.broadcast_arrays(*response.family.natural(eta)))
+
+    return of_params
+
+
+def emission_params(
+    results: "PanelResults", at: Any = None, *, contrast: Any = None, **options: Any
+) -> Table:
+    """Each emission parameter on its natural scale, indexed by ``parameter`` (such as ``"x.mean"``) and ``state``."""
+    model: Any = results.model
+    if (
+        at is None
+        and contrast is None
+        and not options
+        and (kept := results.kept("emission_params")) is not None
+    ):
+        return kept
+
+    def of_response(response: "Response", one: At) -> tuple[Array, OfParams]:
+        names = list(response.designs)
+        rows = scenarios.population(model, scenarios.covariates(model, names), one, response.name)
+        nodes, weights = scenarios.prior_nodes(model, names)
+
+        def prepare(some: Population) -> OfParams:
+            natural = natural_parameters(results, response, some.values, len(some), nodes)
+            return lambda params: np.moveaxis((found := natural(params)).reshape(-1, *found.shape[2:]), 0, -1)
+
+        value, function = scenarios.average(results, rows, weights, prepare, len(names) * model.k_states)
+        if response.family.circular:
+            value[: model.k_states] = wrap(value[: model.k_states])
+        return value, function
+
+    def question(one: At) -> Answer:
+        values, functions = zip(*(of_response(response, one) for response in model.responses), strict=True)
+        names = pd.Index(
+            [name for response in model.responses for name in response.designs], name="parameter"
+        )
+        ranges = [
+            _RANGES[link] for response in model.responses for link in response.family.parameters.values()
+        ]
+        return Answer(
+            crossed(names, pd.Index(model.states, name="state")),
+            np.concatenate(values),
+            lambda params: np.concatenate([function(params) for function in functions]),
+            *np.repeat(np.array(ranges, dtype=float), model.k_states, axis=0).T,
+        )
+
+    return answer_at(results, question, at, contrast, options)
+
+
+def _spreads(results: "PanelResults") -> slice:
+    layout = results.model.layout
+    if not layout.random:
+        raise ValueError("The model has no random effects. Add a term such as (1 | id) to a formula.")
+    return slice(len(layout.coefficients), len(layout.coefficients) + len(layout.random))
+
+
+def random_effects_sd(results: "PanelResults", **options: Any) -> Table:
+    """The standard deviation of each random effect, indexed by the coefficient that varies.
+
+    One that is estimated as zero has no Wald error or upper limit. Test it with ``compare_lr_test``.
+    """
+    place, index = _spreads(results), pd.Index(results.model.layout.random, name="effect")
+    sds = np.exp(results.params.to_numpy()[place])
+    with np.errstate(all="ignore"):
+        table = tabulate(
+            results, Answer(index, sds, lambda params: np.exp(params[place]), 0.0), Intervals.read(options)
+        )
+    table.loc[sds == 0, ["se", "upper"]] = np.nan
+    return table
+
+
+def random_effects_corr(results: "PanelResults", **options: Any) -> Table:
+    """The estimated correlations of the random effects, indexed by the two effects."""
+    layout, start = results.model.layout, _spreads(results).stop
+    pairs = layout.covariance.pairs
+    place = slice(start, start + len(pairs[0]))
+    index = pd.MultiIndex.from_arrays(
+        [np.array(layout.random)[side] for side in pairs], names=["effect", "with"]
+    )
+    with np.errstate(all="ignore"):
+        answer = Answer(
+            index, np.tanh(results.params.to_numpy()[place]), lambda params: np.tanh(params[place]), -1.0, 1.0
+        )
+        return tabulate(results, answer, Intervals.read(options))
+
+
+def group_effects(results: "PanelResults", data: Any = None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each group's random effects given its data, and their conditional standard deviations.
+
+    They are posterior means, or after ``n_quad=1`` modes as in lme4. ``data`` may hold new groups.
+    """
+    place, model, point = _spreads(results), results.model.on(data), results.estimate.point
+    factor = model.layout.covariance.factor(point[place.start :])[: len(model.layout.random)]
+    locate = (
+        posterior.peak_and_spread if results.estimate.details["n_quad"] == 1 else posterior.mean_and_spread
+    )
+    with np.errstate(all="ignore"):
+        centre, covariance = locate(*model.integrand_at(point))
+    sds = np.sqrt(np.einsum("ad,gde,ae->ga", factor, covariance, factor))
+    labels = model.sample.units.labels, pd.Index(model.layout.random, name="effect")
+    return pd.DataFrame(centre @ factor.T, *labels), pd.DataFrame(sds, *labels)
+
+
+def own_matrix(results: "PanelResults", group: Any, at: At) -> pd.DataFrame:
+    model, sample, point = results.model, results.model.sample, results.estimate.point
+    scenarios.check_keys(model, at, "at")
+    labels = sample.units.labels
+    if group not in labels:
+        raise ValueError(f"There is no {labels.name} {group!r} in the data.")
+    unit, nodes, weights = labels.get_loc(group), None, np.ones(1)
+    rows = sample.moves[sample.units.of_group[sample.panel.group[sample.moves]] == unit]
+    variables = scenarios.covariates(model, ["transition"])
+    if len(rows) == 0 and not all(scenarios.key_for(item, at) for item in variables):
+        raise ValueError(
+            f"{labels.name} {group!r} has no modelled move to take covariates from. Give them in at=."
+        )
+    n_rows = max(len(rows), 1) if variables else 1
+    values = {
+        item: sample.values[item].take(rows)
+        if (key := scenarios.key_for(item, at)) is None
+        else scenarios.constant(model, item, at[key], n_rows)
+        for item in variables
+    }
+    with np.errstate(all="ignore"):
+        if model.layout.random:
+            integrand, theta = model.integrand_at(point)
+            if integrand.likelihood.sizes[unit]:
+                ((_, nodes, weights),) = posterior.weighted_nodes(integrand.take(np.array([unit])), theta)
+            else:
+                nodes, weights = scenarios.prior_nodes(model, ["transition"])
+        probs = chains.transitions(model, values, n_rows, nodes)(point).mean(axis=1)
+    listed = np.flatnonzero(model.space.possible)
+    return pd.DataFrame(
+        (probs * weights.reshape(-1, 1, 1)).sum(axis=0)[listed],
+        history_index(model, listed),
+        pd.Index(model.states, name="to"),
+    )

@@ -1,0 +1,139 @@
+"""The law of each row's state given some of the data, with the random effects integrated out."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from transmod.arrays import Array, changes, latest
+from transmod.chain.summaries import by_state
+from transmod.data.clock import sort_key
+from transmod.estimation import posterior
+from transmod.estimation.likelihood import in_threads
+from transmod.estimation.predictors import Shift
+from transmod.estimation.rules import log_sum
+from transmod.estimation.tracks import Prepared, Tracks
+
+if TYPE_CHECKING:
+    from transmod.models.base import PanelModel
+
+KINDS = ("filtered", "smoothed", "predicted")
+
+
+class Pass(NamedTuple):
+    """Some tracks, and the joint law of the random effects' node and the state at each of their rows."""
+
+    tracks: Tracks
+    w: Array
+    shift: Shift | None
+    laws: Array
+    """(node, row, history), each node's times its probability."""
+
+    @property
+    def joint(self) -> Array:
+        """(state, node, row)."""
+        return np.moveaxis(by_state(self.laws, self.tracks.n_states), 2, 0)
+
+    @property
+    def histories(self) -> Array:
+        """(row, history)."""
+        return np.asarray(self.laws.sum(axis=0))
+
+
+def _laws(tracks: Tracks, at: Prepared, kind: str, n_nodes: int) -> tuple[Array, Array]:
+    """(node, row, history) laws, and each (node, track) log-likelihood."""
+    from transmod.chain.recursions import state_laws
+
+    laws, evidence = (
+        np.empty((n_nodes, len(tracks.index), at.chain.moves.shape[1])),
+        np.empty((n_nodes, len(tracks.group))),
+    )
+    state_laws(at.chain, KINDS.index(kind), laws, evidence)
+    return laws, evidence + np.add.reduceat(at.scale, tracks.starts[:-1], axis=1)
+
+
+def by_row(model: "PanelModel", params: Array, kind: str, summary: Callable[[Pass], Array]) -> Array:
+    """Collect a (row, column) summary of every pass in the panel's order, with NaN for the rows outside."""
+    w = model.working(params)
+
+    def plain(tracks: Tracks) -> list[tuple[Array, Array]]:
+        laws, evidence = _laws(tracks, tracks.prepare(w, None, 0), kind, 1)
+        if not np.isfinite(evidence).all():
+            raise model.impossible(w)
+        return [(tracks.rows, summary(Pass(tracks, w, None, laws)))]
+
+    def mixed(batch: tuple[Array, Array, Array]) -> list[tuple[Array, Array]]:
+        groups, nodes, log_weights = batch
+        shift = integrand.shift(theta, nodes)
+        sources = [
+            tracks
+            for source in model.sources
+            if isinstance(source, Tracks) and (tracks := source.take(groups))
+        ]
+        joints = _joint_laws(model, sources, w, shift, log_weights, kind) if sources else []
+        return [
+            (tracks.rows, summary(Pass(tracks, w, shift, joint)))
+            for tracks, joint in zip(sources, joints, strict=True)
+        ]
+
+    if model.layout.random:
+        integrand, theta = model.integrand_at(params)
+        with np.errstate(all="ignore"):
+            batches = list(posterior.covering_nodes(integrand, theta, sequential=kind != "smoothed"))
+        found = in_threads(mixed, batches)
+    else:
+        found = in_threads(
+            plain, [block for _, block in model.likelihood.blocks if isinstance(block, Tracks)]
+        )
+    pieces = [piece for batch in found for piece in batch]
+    result = np.full(
+        (len(model.sample.panel) + 1, pieces[0][1].shape[1] if pieces else len(model.space)), np.nan
+    )
+    for rows, values in pieces:
+        result[rows] = values  # A row number of -1 lands in the spare last row.
+    return result[:-1]
+
+
+def _joint_laws(
+    model: "PanelModel", sources: list[Tracks], w: Array, shift: Shift, log_prior: Array, kind: str
+) -> list[Array]:
+    n_nodes, laws, steps = len(log_prior), [], []
+    for tracks in sources:
+        at = tracks.prepare(w, shift, 0)
+        found, evidence = _laws(tracks, at, kind, n_nodes)
+        laws.append(found)
+        if kind == "smoothed":
+            step = np.zeros((n_nodes, len(tracks.index)))
+            step[:, tracks.starts[:-1]] = evidence
+        else:
+            ahead = by_state(
+                found if kind == "predicted" else _laws(tracks, at, "predicted", n_nodes)[0], tracks.n_states
+            )
+            step = log_sum(np.log(np.moveaxis(ahead, 2, 0)) + at.chain.log_density) + at.scale
+        steps.append(np.clip(np.nan_to_num(step, nan=-1e4, neginf=-1e4) - np.nanmax(step, axis=0), -1e4, 0))
+    rows, step = np.concatenate([tracks.rows for tracks in sources]), np.concatenate(steps, axis=1)
+    unit = np.concatenate([tracks.row_group for tracks in sources])
+    # A subject's tracks count as following each other in the order of their first times.
+    panel = model.sample.panel
+    begins = sort_key(panel.times().take(panel.starts[panel.group[rows]]))
+    order = np.lexsort((rows, begins, rows >= 0, unit))
+    running, firsts = np.cumsum(step[:, order], axis=1), latest(changes(unit[order]))
+    before = (running - step[:, order])[:, firsts]
+    if kind == "smoothed":
+        running = running[:, np.searchsorted(firsts, firsts, side="right") - 1]
+    weights = np.empty_like(step)
+    weights[:, order] = posterior.shares(
+        log_prior[:, unit[order]] + running - before - step[:, order] * (kind == "predicted")
+    )
+    parts = np.split(weights, np.cumsum([len(tracks.index) for tracks in sources])[:-1], axis=1)
+    return [np.nan_to_num(law * part[..., None]) for law, part in zip(laws, parts, strict=True)]
+
+
+def state_probs(model: "PanelModel", params: Array, kind: str) -> Array:
+    """(panel row, state) probabilities."""
+    return by_row(
+        model,
+        params,
+        kind,
+        lambda found: by_state(found.laws[0] if found.shift is None else found.histories, len(model.space)),
+    )

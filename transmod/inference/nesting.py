@@ -1,0 +1,206 @@
+"""Whether one fit's model lies inside another's, and by how many dimensions that the data can see."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from transmod.arrays import Array, distinct_rows
+from transmod.estimation.basis import eigen
+from transmod.estimation.coordinates import Coordinates
+from transmod.estimation.predictors import add_at, gram
+from transmod.models.views import View
+
+if TYPE_CHECKING:
+    from transmod.models.results import PanelResults
+
+
+class NotNested(ValueError):
+    """Two fits have no likelihood-ratio test."""
+
+
+@dataclass
+class Nesting:
+    """How a restricted model sits in a full one."""
+
+    df: int
+    """For the coefficients."""
+    embedding: Array
+    """The full model's ``z`` as a linear function of the restricted model's ``z`` and a final one."""
+    directions: Array
+    """The full model's directions that change a probability which the restricted fit leaves positive."""
+    new_effects: list[str]
+    n_covariances: int
+    """Further correlations and loadings."""
+
+
+def check_comparable(full: Any, restricted: Any) -> None:
+    """Refuse models that differ in anything but their terms."""
+    if type(full) is not type(restricted) or full.response_columns != restricted.response_columns:
+        raise ValueError(
+            f"The fits are of different outcomes or kinds of model ({full.endog_names!r} and {restricted.endog_names!r}), so their likelihoods cannot be compared."
+        )
+    if full.is_hidden:
+        if [item.codes for item in full.responses] != [item.codes for item in restricted.responses]:
+            raise ValueError("The fits are of different outcomes, so their likelihoods cannot be compared.")
+        return
+    if set(full.states) != set(restricted.states):
+        raise ValueError(
+            f"The fits are of different data: their states are {full.states} and {restricted.states}."
+        )
+    if (
+        full.gaps != restricted.gaps
+        and not (full.layout.random and not restricted.layout.random)
+        and (len(full.rows.summed) or len(restricted.rows.summed))
+    ):
+        raise ValueError(
+            "One fit sums over gaps and the other drops them, so they are of different data. Give both the same gaps=."
+        )
+    if (full.initial == "conditional") != (restricted.initial == "conditional"):
+        raise ValueError(
+            "Only one of the fits models the first states, so they are of different data. Give both the same initial=."
+        )
+
+
+def check_same_kind(full: Any, restricted: Any) -> None:
+    """Refuse models whose laws have different forms."""
+    check_comparable(full, restricted)
+    if full.is_hidden and full.k_states != restricted.k_states:
+        raise NotNested(
+            "The fits have different numbers of states, for which the chi-squared law fails. Use test_states()."
+        )
+    if full.states != restricted.states or not np.array_equal(
+        full.space.permitted, restricted.space.permitted
+    ):
+        raise NotNested(
+            "The fits are not nested: they differ in the order of their states, or in absorbing or forbidden."
+        )
+    if full.is_hidden:
+        for one, other in zip(full.responses, restricted.responses, strict=True):
+            if type(one.family) is not type(other.family) or one.family.options().get(
+                "allowed"
+            ) != other.family.options().get("allowed"):
+                raise NotNested(
+                    f"The fits are not nested: they give {one.name!r} different families or masks. Compare their AIC."
+                )
+        if full.order < restricted.order:
+            raise NotNested(
+                "The fits are not nested: the restricted one has the higher order. Call this on the larger fit."
+            )
+    elif full.options["link"] != restricted.options["link"] or (
+        full.is_ordinal != restricted.is_ordinal and len(full.space) > 2
+    ):
+        raise NotNested("The fits are not nested: they have different families or links. Compare their AIC.")
+
+
+def _affine(coordinates: Coordinates, gram: Array) -> Array:
+    """Multiply the working coefficients' axis, the last, by the map from ``z`` and a final one."""
+    return np.column_stack([coordinates.pull(gram), gram @ coordinates.w(np.zeros(coordinates.size))])
+
+
+def _grams(
+    full: Any, restricted: Any, pairs: list[tuple[View, View | None]], positive: bool
+) -> tuple[Array, Array, Array]:
+    """Cross products of the two models' designs on the cells, in their working coefficients."""
+    sizes = full.n_working + 1, restricted.n_working + 1
+    own, cross, other = np.zeros((sizes[0],) * 2), np.zeros(sizes), np.zeros((sizes[1],) * 2)
+    for view, smaller in pairs:
+        if smaller is None:
+            left = view.contrasts(None, np.arange(view.n_patterns)) / view.unit
+            add_at(
+                own,
+                view.columns.ravel(),
+                view.columns.ravel(),
+                gram(view.design, np.einsum("kem,kfm->efm", left, left)),
+            )
+            continue
+        examples, _ = distinct_rows(
+            [(view.index, view.n_patterns), (smaller.index, smaller.n_patterns)], len(view.index)
+        )
+        if (
+            len(examples) > 50_000
+        ):  # Generic rows show the rank, once the anchors, which span the design, are among them.
+            anchored = [
+                (np.abs(item.design) == 1).any(axis=0)[item.index[examples]] for item in (view, smaller)
+            ]
+            firsts = [
+                np.unique(item.index[examples][marks], return_index=True)[1]
+                for item, marks in zip((view, smaller), anchored, strict=True)
+            ]
+            keep = np.arange(len(examples)) % (len(examples) // 20_000 | 1) == 0
+            for marks, first in zip(anchored, firsts, strict=True):
+                keep[np.flatnonzero(marks)[first]] = True
+            examples = examples[keep]
+        patterns, theirs = view.index[examples], smaller.index[examples]
+        cells = smaller.cells(theirs, positive)
+        left, right = (
+            view.contrasts(cells, patterns) / view.unit,
+            smaller.contrasts(cells, theirs) / view.unit,
+        )
+        designs = view.design[:, patterns], smaller.design[:, theirs]
+        columns = view.columns.ravel(), smaller.columns.ravel()
+        add_at(own, columns[0], columns[0], gram(designs[0], np.einsum("kem,kfm->efm", left, left)))
+        add_at(cross, *columns, gram(designs[0], np.einsum("kem,kfm->efm", left, right), designs[1]))
+        add_at(other, columns[1], columns[1], gram(designs[1], np.einsum("kem,kfm->efm", right, right)))
+    return own[:-1, :-1], cross[:-1, :-1], other[:-1, :-1]
+
+
+def _range(matrix: Array) -> tuple[Array, Array]:
+    sizes, axes = eigen(matrix)
+    kept = sizes > 1e-11 * sizes.max(initial=0) + 1e-9
+    return sizes[kept], axes[:, kept]
+
+
+def nest(full: "PanelResults", restricted: "PanelResults") -> Nesting:
+    """For fits of the same rows. Raises ``NotNested`` unless the restricted model is a case of the full one."""
+    large, small = full.model, restricted.model
+    check_same_kind(large, small)
+    views, theirs = large.views(None, large), small.views(restricted.estimate, large)
+    shared_start = small.is_hidden and (
+        small.order == 0 or small.sample.designs["transition"].matrix.shape[1] == 1
+    )
+    if ("initial" in theirs and "initial" not in views and small.order) or (
+        "initial" in views and "initial" not in theirs and small.is_hidden and not shared_start
+    ):
+        raise NotNested("The fits are not nested: one's law of the first state is not a case of the other's.")
+    pairs = [(view, theirs.get(name)) for name, view in views.items()]
+    own, cross, other = _grams(large, small, pairs, positive=False)
+    outer, inner = full.coordinates, restricted.coordinates
+    origin = outer.w(np.zeros(outer.size))
+    # Regress the restricted model's predictors on the full model's. Nothing is left if it is nested.
+    gram = outer.pull(outer.pull(own).T)
+    moved = _affine(inner, cross)
+    norms = _affine(inner, _affine(inner, other).T)
+    shift = np.array([large.by_part(large.centre), small.by_part(small.centre)], dtype=object)
+    origins = origin + shift[0], inner.w(np.zeros(inner.size)) + shift[1]
+    products = outer.pull(
+        np.column_stack([moved[:, :-1], cross @ origins[1].astype(float) - own @ origins[0].astype(float)]).T
+    ).T
+    sizes, axes = _range(gram)
+    embedding = axes / sizes @ (axes.T @ products)
+    left_over = np.diagonal(norms)[:-1] - (products * embedding).sum(axis=0)[:-1]
+    first, second = (item.astype(float) for item in origins)
+    total = second @ other @ second - 2 * first @ cross @ second + first @ own @ first
+    unmatched = total - products[:, -1] @ embedding[:, -1] > 1e-7 + 1e-11 * (
+        second @ other @ second + first @ own @ first
+    )
+    if (left_over > 1e-7 * (1 + np.diagonal(norms)[:-1])).any() or unmatched:
+        raise NotNested(
+            "The fits are not nested: the restricted one has terms or values that the other cannot reproduce, or they "
+            "are of different data. Call this on the larger fit, or compare their AIC with tm.compare."
+        )
+    if restricted.estimate.drift.any():
+        own, _, other = _grams(large, small, pairs, positive=True)
+        sizes, axes = _range(outer.pull(outer.pull(own).T))
+    df = len(sizes) - len(_range(inner.pull(inner.pull(other).T))[0])
+    return Nesting(df, embedding, axes, *_new_spreads(large, small))
+
+
+def _new_spreads(full: Any, restricted: Any) -> tuple[list[str], int]:
+    ours, theirs = (model.layout.names[len(model.layout.coefficients) :] for model in (full, restricted))
+    if theirs and (not set(theirs) <= set(ours) or full.random_column != restricted.random_column):
+        raise NotNested(
+            "The fits are not nested: the restricted one has random effects that the other lacks."
+        )
+    effects = [name for name in full.layout.random if name not in restricted.layout.random]
+    return effects, len(ours) - len(theirs) - len(effects)

@@ -1,0 +1,239 @@
+"""One response of a hidden model: its column, its family, and a design for each parameter."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from transmod import families
+from transmod.arrays import Array
+from transmod.checks import nearest
+from transmod.data import columns
+from transmod.data.columns import Column
+from transmod.data.design import Design
+from transmod.data.factors import Coded, Factor, Scope
+from transmod.data.formula import Formula, column_name, parse
+from transmod.data.variables import PanelValues
+from transmod.families import Family
+from transmod.models.layout import Part, prefixed
+from transmod.models.states import find_states
+
+
+def as_family(given: Any) -> Family:
+    """A family from its name, its class or itself."""
+    if isinstance(given, str):
+        if given not in families.BY_NAME:
+            raise ValueError(f"There is no family {given!r}. {nearest(given, families.BY_NAME)}")
+        given = families.BY_NAME[given]
+    given = given() if isinstance(given, type) else given
+    if not isinstance(given, Family):
+        raise ValueError(f"family takes a name or an object from tm.families, not {given!r}.")
+    return given
+
+
+def outcome_codes(formula: Formula, family: Family) -> list[str]:
+    """The code of each column on the left-hand side."""
+    if formula.outcome is None:
+        raise ValueError(f"The emission formula {str(formula)!r} needs a response, as in 'x ~ 1'.")
+    codes = [term[0] for term in parse(formula.outcome).terms if term]
+    if (len(codes) > 1) != isinstance(family, families.MultivariateGaussian):
+        raise ValueError(
+            "Several responses take a list of formulas, or one formula 'a + b ~ 1' with the family "
+            f"multivariate_gaussian, which needs at least two. Found {formula.outcome!r} with {family!r}."
+        )
+    return codes
+
+
+@dataclass
+class Response:
+    """``categories`` are the labels behind a response's codes, if it has labels."""
+
+    name: str
+    codes: list[str]
+    family: Family
+    categories: list[Any] | None
+    designs: dict[str, Design]
+    """By the parameter's label, such as ``"x.mean"``."""
+
+    @classmethod
+    def declare(
+        cls,
+        formula: Formula,
+        family: Family,
+        n_states: int,
+        categories: list[Any] | None,
+        design: Callable[[str, Formula], Design],
+    ) -> "Response":
+        codes = outcome_codes(formula, family)
+        names = [column_name(code) or code for code in codes]
+        family = family.bind(categories or names, n_states)
+        designs = {}
+        for parameter in family.parameters:
+            text = family.formulas.get(parameter, family.formulas.get(family.kind(parameter), "~ 1"))
+            label = family.label(names[0], parameter)
+            own = formula if parameter in family.driven else parse(text)
+            if not own.terms:
+                raise ValueError(f"The formula for {label} has no terms.")
+            designs[label] = design(label, own)
+        return cls(", ".join(names), codes, family, categories, designs)
+
+    @property
+    def names(self) -> list[str]:
+        return [column_name(code) or code for code in self.codes]
+
+    def columns(self, scope: Scope) -> list[str]:
+        return [item.column for code in self.codes for item in Factor(code, scope).variables]
+
+    def parts(self, n_states: int) -> list[Part]:
+        family, unmatched = self.family, set(self.family.shared)
+        parts = []
+        for parameter, (name, design) in zip(family.parameters, self.designs.items(), strict=True):
+            equations = [f"{name}[{state}]" for state in range(n_states)]
+            free = dict(zip(equations, family.free(parameter, n_states), strict=True))
+            ties: dict[str, str] = {}
+            for entry in family.shared:
+                owner, _, term = entry.partition(":")
+                if owner not in (parameter, family.kind(parameter)):
+                    term = entry if parameter in family.driven else "-"
+                wanted = (
+                    {frozenset(item) for item in parse(f"0 + {term}").terms}
+                    if term not in ("", "-", "Intercept") and _parses(term)
+                    else set()
+                )
+                for item in design.formula.terms:
+                    if term == "" or frozenset(item) in wanted or (term == "Intercept" and not item):
+                        ties[":".join(item) or "Intercept"] = entry
+            unmatched -= set(ties.values())
+
+            def label(
+                equation: str,
+                column: str,
+                term: str,
+                is_random: bool,
+                name: str = name,
+                ties: Any = ties,
+                free: Any = free,
+            ) -> str | None:
+                return (
+                    prefixed(name if is_random or term in ties else equation, column)
+                    if free[equation]
+                    else None
+                )
+
+            parts.append(Part.build(name, design, equations, label))
+        if unmatched:
+            choices = [
+                *family.parameters,
+                *(term for design in self.designs.values() for term in design.learned["terms"]),
+            ]
+            raise ValueError(
+                f"shared names {min(unmatched)!r}, which is no parameter or term of {self.name!r}. {nearest(min(unmatched), choices)}"
+            )
+        return parts
+
+    def read(self, values: PanelValues, rows: Array) -> tuple[Array, Array]:
+        """The response as numbers, and where among the marked rows it is present."""
+        found = np.array([self.numbers(code, response_column(values, code)) for code in self.codes])
+        present = rows & ~np.isnan(found).all(axis=0)
+        if isinstance(self.family, families.Binomial):
+            found = np.vstack([found, self.trials(values)])
+            present &= ~np.isnan(found[1])
+        y = found[0] if len(found) == 1 else found
+        at = np.flatnonzero(present) if not present.all() else slice(None)
+        wrong = np.isinf(found[:, at]).any(axis=0) | ~self.family.supports(y[..., at])
+        if wrong.any():
+            row = np.flatnonzero(present)[np.argmax(wrong)]
+            remedy = (
+                "finite numbers; set it to NaN if it is missing"
+                if np.isinf(found[:, row]).any()
+                else self.family.support
+            )
+            raise ValueError(
+                f"{self.name!r} is {' of '.join(f'{x:g}' for x in found[:, row])} at {values.panel.describe(row)}"
+                f"{' (infinite)' * bool(np.isinf(found[:, row]).any())}, one of {wrong.sum():,} values outside the support. "
+                f"The family {self.family.name or type(self.family).__name__} takes {remedy}."
+            )
+        return y, present
+
+    def trials(self, values: PanelValues) -> Array:
+        trials = self.family.trials  # type: ignore[attr-defined]
+        if isinstance(trials, str):
+            return columns.as_numbers(trials, values.panel.column(trials))
+        return np.full(len(values.panel), float(trials))
+
+    def numbers(self, code: str, column: Column) -> Array:
+        if self.categories is None:
+            return columns.as_numbers(code, column)
+        codes = columns.recode(column, self.categories)
+        if codes.min() < -1:
+            raise ValueError(
+                f"{code} has the category {columns.plain(column[np.argmin(codes)])!r}, which the fit has not seen. Its categories are {self.categories}."
+            )
+        return np.where(codes < 0, np.nan, codes)
+
+    def linked(self, given: Mapping[str, Any], current: list[Array]) -> list[Array]:
+        """Each parameter by state on the link scale, from the natural values given and the current others."""
+        natural = self.family.natural(current)
+        for number, name in enumerate(self.designs):
+            if name in given:
+                if np.shape(given[name]) not in ((), (1,), current[0].shape):
+                    raise ValueError(
+                        f"{name!r} needs one value, or one for each of the {len(current[0])} states."
+                    )
+                natural[number] = np.broadcast_to(np.asarray(given[name], dtype=float), current[0].shape)
+        linked = self.family.linked(natural)
+        for name, link, eta in zip(self.designs, self.family.parameters.values(), linked, strict=True):
+            if np.isnan(eta).any() or (link != "logit" and np.isinf(eta).any()):
+                raise ValueError(f"{name!r} cannot be {given.get(name)!r}, which is outside its range.")
+        return [np.nan_to_num(eta, posinf=90, neginf=-90) for eta in linked]
+
+    def placeholder(self) -> Any:
+        """Some value that the family can produce."""
+        return self.categories[0] if self.categories else 0 if self.family.discrete else 0.5
+
+    def labelled(self, numbers: Array) -> Any:
+        """Simulated values as the caller's labels."""
+        if self.categories is None:
+            return numbers
+        return columns.take(pd.Index(self.categories).array, np.nan_to_num(numbers, nan=-1).astype(int))
+
+
+def _parses(term: str) -> bool:
+    try:
+        parse(f"0 + {term}")
+    except ValueError:
+        return False
+    return True
+
+
+def response_column(values: PanelValues, code: str) -> Column:
+    """A left-hand side at every row of the panel."""
+    # Simulation stores a computed response under its code.
+    name = code if code in values.panel.frame.columns else column_name(code)
+    if name is not None:
+        return values.panel.observed(values.scope.find(name) or name)
+    rows, result = values.expression(code)
+    places = np.full(len(values.panel), -1)
+    places[rows] = np.arange(len(rows))
+    return columns.take(result.values if isinstance(result, Coded) else result[0], places)
+
+
+def find_categories(values: PanelValues, formula: Formula, family: Family) -> list[Any] | None:
+    """The labels of a categorical response, or the two labels of a Bernoulli one."""
+    if not isinstance(family, families.Categorical | families.Bernoulli):
+        return None
+    code = outcome_codes(formula, family)[0]
+    column = response_column(values, code)
+    if isinstance(family, families.Bernoulli) and not isinstance(column, pd.Categorical):
+        return None
+    labels = find_states(code, column, None, (), ordered=False, declared=False)
+    if isinstance(family, families.Bernoulli):
+        if set(labels) <= {0, 1}:
+            return [False, True] if isinstance(labels[0], bool) else [0, 1]
+        if len(labels) != 2:
+            raise ValueError(
+                f"{code} has the labels {labels[:8]}. The family bernoulli takes {family.support}."
+            )
+    return labels

@@ -1,0 +1,182 @@
+"""The states of a chain, the moves between them, and their histories."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from transmod.arrays import Array
+from transmod.chain import algebra
+from transmod.checks import check_limit, nearest
+from transmod.data import columns
+from transmod.data.columns import Column, plain
+from transmod.data.panel import Panel
+
+
+def as_list(value: Any) -> list[Any]:
+    """An option that may be given as nothing, one item or several."""
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+
+
+def find_states(
+    name: Hashable, column: Column, given: Any, censored: Iterable[Any], ordered: bool, declared: bool
+) -> list[Any]:
+    """An observed chain's states: those given, else the ones that occur, in the Categorical's order or sorted."""
+    if given is not None:
+        states = [plain(state) for state in as_list(given)]
+        if len(set(states)) < len(states) or len(set(map(str, states))) < len(states):
+            raise ValueError(f"states must all differ, but are {states}.")
+        check_limit("states", len(states), "Merge some of them.")
+        return states
+    if isinstance(column, np.ndarray):
+        found = pd.unique(column)
+        found = found[~np.isnan(found)]
+        if np.isinf(found).any():
+            raise ValueError(f"Column {name!r} has an infinite value. Correct it or set it to NaN.")
+        if len(found) > 12 and (found % 1 != 0).any():
+            raise ValueError(
+                f"The outcome {name!r} looks continuous: it has {len(found):,} values, such as "
+                f"{found[np.argmax(found % 1 != 0)]:g}. Cut it into states with pd.cut, or use HMMPooled."
+            )
+        remedy = f"Column {name!r} has that many values; is it an id or a measurement?"
+        check_limit("states", len(found), remedy)
+        states = [plain(state) for state in np.sort(found)]
+    else:
+        states = columns.used_levels(columns.as_levels(column))
+    states = [state for state in states if state not in set(censored)]
+    check_limit("states", len(states), f"Column {name!r} has that many values; is it an id or a measurement?")
+    columns.check_spelling(name, states, "list both in states=")
+    text = [state for state in states if isinstance(state, str)]
+    if text and not declared:
+        if any(columns.is_missing_mark(state) for state in text) or len(text) > 12:
+            columns.check_not_numbers(name, states, "if they are all states, list them in states=")
+        if ordered and len(states) > 2:
+            raise ValueError(
+                f"The ordinal outcome {name!r} has labels with no stated order, such as {text[0]!r}. List them "
+                "from lowest to highest in states=, or make the column an ordered Categorical."
+            )
+    return states
+
+
+@dataclass
+class StateSpace:
+    """Labelled states, and histories of ``depth`` of them."""
+
+    labels: list[Any]
+    depth: int
+    permitted: Array
+    """(from, to)."""
+    censored: dict[Any, Array]
+    """The states that each censoring label stands for."""
+
+    @classmethod
+    def build(cls, labels: list[Any], depth: int, options: Mapping[str, Any]) -> "StateSpace":
+        space = cls(labels, depth, np.ones((len(labels),) * 2, dtype=bool), {})
+        moves = as_list(options["forbidden"])
+        if len(moves) == 2 and all(isinstance(move, Hashable) and move in labels for move in moves):
+            moves = [moves]
+        for move in moves:
+            if isinstance(move, str) or not isinstance(move, Sequence | np.ndarray) or len(move) != 2:
+                raise ValueError(f"forbidden takes (from, to) pairs, not {move!r}.")
+            space.permitted[space.code(move[0], "forbidden"), space.code(move[1], "forbidden")] = False
+        for state in as_list(options["absorbing"]):
+            code = space.code(state, "absorbing")
+            space.permitted[code] &= np.arange(len(labels)) == code
+        if not space.permitted.any(axis=1).all():
+            raise ValueError(
+                f"Every move from {labels[np.argmin(space.permitted.any(axis=1))]!r} is forbidden."
+            )
+        if not isinstance(options["censored"] or {}, Mapping):
+            raise ValueError("censored takes a mapping from a label to states, such as {'alive': [1, 2]}.")
+        for label, states in (options["censored"] or {}).items():
+            if label in labels or not as_list(states):
+                raise ValueError(
+                    f"The censoring label {label!r} must not be a state, and must stand for some."
+                )
+            codes = [space.code(state, "censored") for state in as_list(states)]
+            space.censored[plain(label)] = np.isin(np.arange(len(labels)), codes)
+        return space
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def code(self, state: Any, option: str) -> int:
+        if not isinstance(state, Hashable) or plain(state) not in self.labels:
+            raise ValueError(f"{option} names {state!r}, which is not a state. {nearest(state, self.labels)}")
+        return self.labels.index(plain(state))
+
+    def codes(self, name: Hashable, column: Column, panel: Panel) -> Array:
+        """Each row's state, then its censoring label counting on from the states, or -1 if it is missing."""
+        known = [*self.labels, *self.censored]
+        if isinstance(column, pd.Categorical):  # A censoring label makes text of a column of numbers.
+            texts = {
+                str(label): label for label in known if not isinstance(label, str) and str(label) not in known
+            }
+            found = columns.recode(column, [*known, *texts])
+            codes = np.array([*range(len(known)), *(known.index(label) for label in texts.values()), -2, -1])[
+                found
+            ]
+        else:
+            codes = columns.recode(column, known)
+        if codes.min() < -1:
+            row = int(np.argmin(codes))
+            raise ValueError(
+                f"Column {name!r} has {plain(column[row])!r} at {panel.describe(row)}, which is not among the "
+                f"states {self.labels}. Correct it, set it to NaN, or name it in states= or censored=."
+            )
+        return codes
+
+    @cached_property
+    def allowed(self) -> Array:
+        """(code, state): the states that each code allows. The last row, for -1, allows them all."""
+        return np.vstack(
+            [np.eye(len(self), dtype=bool), *self.censored.values(), np.ones(len(self), dtype=bool)]
+        )
+
+    @cached_property
+    def absorbing(self) -> Array:
+        return np.asarray(self.permitted.diagonal() & (self.permitted.sum(axis=1) == 1))
+
+    @cached_property
+    def histories(self) -> Array:
+        """(history, step) states, oldest first. A chain without memory has histories of one state."""
+        remedy = f"{len(self)} states and {self.depth} steps of history give that many. Use a lower order."
+        check_limit("histories", len(self) ** max(self.depth, 1), remedy)
+        return algebra.history_states(len(self), max(self.depth, 1))
+
+    @cached_property
+    def possible(self) -> Array:
+        """Mark the histories that hold no forbidden move."""
+        return np.asarray(self.permitted[self.histories[:, :-1], self.histories[:, 1:]].all(axis=1))
+
+    def history_name(self, history: int) -> str:
+        return ",".join(str(self.labels[state]) for state in self.histories[history])
+
+    def history_label(self, history: int) -> Any:
+        """A state, or for a longer history a tuple of them."""
+        states = tuple(self.labels[state] for state in self.histories[history])
+        return states if len(states) > 1 else states[0]
+
+    def description(self) -> str:
+        listed = ", ".join(
+            f"{label}{' (absorbing)' * bool(ends)}"
+            for label, ends in zip(self.labels, self.absorbing & (len(self) > 1), strict=True)
+        )
+        barred = [
+            f"{self.labels[a]} -> {self.labels[b]}"
+            for a, b in np.argwhere(~self.permitted & ~self.absorbing[:, None])
+        ]
+        return listed + (f"; forbidden: {', '.join(barred)}" if barred else "")
+
+    def check_one_equilibrium(self) -> None:
+        classes = algebra.closed_classes(self.permitted)
+        if len(classes) > 1:
+            named = " and ".join(str([self.labels[state] for state in members]) for members in classes[:2])
+            raise ValueError(
+                f"The chain has no single stationary law, since it never leaves {named}. Use initial='estimated'."
+            )

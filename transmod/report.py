@@ -1,0 +1,160 @@
+"""Tables of text, rendered so that the users' labels stay text in every format."""
+
+import csv
+import html
+import io
+import re
+import textwrap
+from dataclasses import dataclass
+
+from statsmodels.iolib import summary, summary2
+from statsmodels.iolib.table import SimpleTable
+
+_LATEX = str.maketrans(
+    {
+        **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+        **{sign: f"{{{sign}}}" for sign in "[]*"},
+        **{
+            sign: f"\\text{name}{{}}"
+            for sign, name in zip(
+                "\\~^<>|", ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar"), strict=True
+            )
+        },
+    }
+)
+
+
+@dataclass
+class Section:
+    """A titled table whose first row is its header, unless it is ``facts``: pairs of a label and a value."""
+
+    title: str
+    rows: list[list[str]]
+    facts: bool = False
+
+    def aligned(self) -> list[str]:
+        rows = [[" ".join(cell.splitlines()) for cell in row] for row in self.rows]
+        widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
+        return [
+            "  ".join(
+                cell.ljust(width) if self.facts or column == 0 else cell.rjust(max(width, 8))
+                for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+            ).rstrip()
+            for row in rows
+        ]
+
+
+class Report:
+    """Sections and notes, with the methods of statsmodels' summaries."""
+
+    def __init__(self, sections: list[Section], notes: list[str]) -> None:
+        self.sections, self.notes = sections, notes
+
+    def as_text(self) -> str:
+        """Plain text."""
+        blocks = [section.aligned() for section in self.sections]
+        width = max(
+            78,
+            *(
+                len(line)
+                for section, block in zip(self.sections, blocks, strict=True)
+                if not section.facts
+                for line in block
+            ),
+        )
+        lines = []
+        for section, block in zip(self.sections, blocks, strict=True):
+            ruled = block if section.facts else [block[0], "-" * width, *block[1:]]
+            lines += [section.title, "=" * width, *ruled, ""]
+        lines += [
+            textwrap.fill(note, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+            for note in self.notes
+        ]
+        return "\n".join(lines).rstrip()
+
+    def as_html(self) -> str:
+        """HTML tables."""
+        parts = []
+        for section in self.sections:
+            parts.append(f'<table class="simpletable">\n<caption>{html.escape(section.title)}</caption>')
+            for number, row in enumerate(section.rows):
+                tags = [
+                    "th" if column == 0 or (number == 0 and not section.facts) else "td"
+                    for column in range(len(row))
+                ]
+                sides = ["left" if column == 0 or section.facts else "right" for column in range(len(row))]
+                cells = (
+                    f'<{tag} style="text-align: {side}">{html.escape(cell).replace("$", "<span>$</span>")}</{tag}>'
+                    for tag, side, cell in zip(tags, sides, row, strict=True)
+                )
+                parts.append(f"<tr>{''.join(cells)}</tr>")
+            parts.append("</table>")
+        return "\n".join([*parts, *(f"<p>{html.escape(note)}</p>" for note in self.notes)])
+
+    def as_latex(self) -> str:
+        """LaTeX tables, which need the booktabs package."""
+        parts = []
+        for section in self.sections:
+            body = [
+                " & ".join(" ".join(cell.split()).translate(_LATEX) for cell in row) + r" \\"
+                for row in section.rows
+            ]
+            body[1:1] = [] if section.facts else [r"\midrule"]
+            columns = "l" + ("l" if section.facts else "r") * (len(section.rows[0]) - 1)
+            parts += [
+                r"\begin{center}",
+                rf"\textbf{{{section.title.translate(_LATEX)}}}\\[2pt]",
+                rf"\begin{{tabular}}{{{columns}}}",
+                r"\toprule",
+                *body,
+                r"\bottomrule",
+                r"\end{tabular}",
+                r"\end{center}",
+            ]
+        return "\n".join([*parts, *(note.translate(_LATEX) + "\n" for note in self.notes)])
+
+    def as_csv(self) -> str:
+        """Comma-separated tables. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+        rows = [row for section in self.sections for row in ([section.title], *section.rows, [])] + [
+            [note] for note in self.notes
+        ]
+        output = io.StringIO()
+        csv.writer(output, lineterminator="\n").writerows(
+            [re.sub(r"^(?=\s*([=@]|[-+](?!([\d.]+(e[-+]?\d+)?|inf)$)))", "'", cell) for cell in row]
+            for row in rows
+        )
+        return output.getvalue()
+
+    def __str__(self) -> str:
+        return self.as_text()
+
+    __repr__ = __str__
+    _repr_html_ = as_html
+    _repr_latex_ = as_latex
+
+
+class Summary(Report, summary.Summary):  # type: ignore[misc]
+    """A summary whose ``tables`` are statsmodels' ``SimpleTable``."""
+
+    @property
+    def tables(self) -> list[SimpleTable]:
+        return [_EscapedTable(section) for section in self.sections]
+
+
+class Summary2(Report, summary2.Summary):  # type: ignore[misc]
+    """A summary whose ``tables`` are DataFrames."""
+
+    tables: list[object]
+
+
+class _EscapedTable(SimpleTable):  # type: ignore[misc]
+    def __init__(self, section: Section) -> None:
+        super().__init__(
+            section.rows if section.facts else section.rows[1:],
+            None if section.facts else section.rows[0],
+            title=section.title,
+        )
+        report = Report([section], [])
+        self.as_html = self._repr_html_ = report.as_html
+        self.as_latex_tabular = self._repr_latex_ = report.as_latex
+        self.as_csv = report.as_csv
