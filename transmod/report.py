@@ -24,6 +24,11 @@ _LATEX = str.maketrans(
 )
 
 
+def _as_html(text: str) -> str:
+    """A notebook would read text between two dollar signs as mathematics."""
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
 @dataclass
 class Section:
     """A titled table whose first row is its header, unless it is ``facts``: pairs of a label and a value."""
@@ -84,12 +89,12 @@ class Report:
                 ]
                 sides = ["left" if column == 0 or section.facts else "right" for column in range(len(row))]
                 cells = (
-                    f'<{tag} style="text-align: {side}">{html.escape(cell).replace("$", "<span>$</span>")}</{tag}>'
+                    f'<{tag} style="text-align: {side}">{_as_html(cell)}</{tag}>'
                     for tag, side, cell in zip(tags, sides, row, strict=True)
                 )
                 parts.append(f"<tr>{''.join(cells)}</tr>")
             parts.append("</table>")
-        return "\n".join([*parts, *(f"<p>{html.escape(note)}</p>" for note in self.notes)])
+        return "\n".join([*parts, *(f"<p>{_as_html(note)}</p>" for note in self.notes)])
 
     def as_latex(self) -> str:
         """LaTeX tables, which need the booktabs package."""
@@ -114,7 +119,8 @@ class Report:
         return "\n".join([*parts, *(note.translate(_LATEX) + "\n" for note in self.notes)])
 
     def as_csv(self) -> str:
-        """Comma-separated tables. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+        """Comma-separated tables. Text that a spreadsheet would run as a formula gets a leading
+        apostrophe."""
         rows = [row for section in self.sections for row in ([section.title], *section.rows, [])] + [
             [note] for note in self.notes
         ]

@@ -1,8 +1,8 @@
 """Saved fits.
 
 A pickle of a model or of results is one call, ``transmod.storage.restore(state)``, where the state is made of
-dicts, lists, scalars and NumPy arrays. That name and the keys of each format never change. Only the caller's own
-functions, families and labels are pickled as objects.
+dicts, lists, scalars and NumPy arrays. That name and the keys of each format never change. Only the caller's
+own functions, families and labels are pickled as objects.
 """
 
 import contextlib
@@ -146,7 +146,8 @@ def restore(state: dict[str, Any]) -> Any:
 
     if state["format"] > FORMAT:
         raise ValueError(
-            f"This fit was saved in format {state['format']}, by a newer transmod than this one ({transmod.__version__}, format {FORMAT}). Upgrade transmod to open it."
+            f"This fit was saved in format {state['format']}, by a newer transmod than this one "
+            f"({transmod.__version__}, format {FORMAT}). Upgrade transmod to open it."
         )
     modules = {name: importlib.import_module(module) for name, module in state["modules"].items()}
     options = {**state["options"], "family": _family_from(state["options"]["family"])}
@@ -177,16 +178,18 @@ class _Call:
 
 
 def save(results: "PanelResults", fname: Any, remove_data: bool = False) -> None:
-    """Save the fit to a path or an open binary file. An existing file is replaced only once the new one is whole.
+    """Save the fit to a path or an open binary file. An existing file is replaced only once the new one is
+    whole.
 
-    With ``remove_data`` the file holds no row and no subject id, unless a formula names ids as levels. The fit in
-    memory keeps its data either way.
+    With ``remove_data`` the file holds no row and no subject id, unless a formula names ids as levels. The
+    fit in memory keeps its data either way.
     """
     try:
         content = pickle.dumps(_Call(results_state(results, remove_data)), protocol=4)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise ValueError(
-            f"The fit cannot be saved: {error}. Define the formula's functions and families at the top of a module."
+            f"The fit cannot be saved: {error}. Define the formula's functions and families at the top of a "
+            "module."
         ) from None
     if hasattr(fname, "write"):
         fname.write(content)

@@ -44,7 +44,7 @@ class Chain(NamedTuple):
     """(track, history), or with one row for all: the histories that the data allow there."""
     moves: Array
     """(move, history, node, pattern) probabilities."""
-    index: Array
+    pattern: Array
     """The pattern of the move into each row."""
     density: Array
     """(state, node, row), scaled so that each row's largest is one."""
@@ -111,7 +111,7 @@ def _forward(chain: Chain, track: int, node: int, back: Array, laws: Array, ahea
     """A track's log-likelihood. Fills ``laws[t]``, proportional to the filtered law, and ``back[t, i, j]``,
     the probability that the history was ``i`` given the data so far and the history that ``j`` led to."""
     n_histories, n_moves, n_states = _sizes(chain)
-    moves, density, log_density, index = chain.moves, chain.density, chain.log_density, chain.index
+    moves, density, log_density, index = chain.moves, chain.density, chain.log_density, chain.pattern
     at_moves, at_density = min(node, moves.shape[2] - 1), min(node, density.shape[1] - 1)
     begin, end = chain.starts[track], chain.starts[track + 1]
     value, total, lost = 0.0, 1.0, False
@@ -171,7 +171,7 @@ def _forward_in_logs(chain: Chain, track: int, node: int, back: Array, laws: Arr
             for i in range(n_histories):
                 for j in range(n_moves):
                     s = _next(i, j, n_histories, n_moves)
-                    back[t, i, j] = logs[i] + np.log(chain.moves[j, i, at_moves, chain.index[begin + t]])
+                    back[t, i, j] = logs[i] + np.log(chain.moves[j, i, at_moves, chain.pattern[begin + t]])
                     ahead[s] = np.logaddexp(ahead[s], back[t, i, j])
             for i in range(n_histories):
                 for j in range(n_moves):
@@ -219,7 +219,7 @@ def _score(
     n_histories, n_moves, n_states = _sizes(chain)
     begin, end = chain.starts[track], chain.starts[track + 1]
     at_moves, at_first = min(node, slopes.moves.shape[3] - 1), min(node, slopes.first.shape[2] - 1)
-    at_density, index, density = min(node, slopes.density.shape[2] - 1), chain.index, slopes.density
+    at_density, index, density = min(node, slopes.density.shape[2] - 1), chain.pattern, slopes.density
     for s in range(n_histories):
         for c in range(len(slopes.first_columns)):
             score[slopes.first_columns[c]] += (
@@ -270,7 +270,7 @@ def _curve(
     for t in range(end - begin):
         row, now, before = begin + t, t & 1, (t + 1) & 1
         if t > 0:
-            pattern = chain.index[row]
+            pattern = chain.pattern[row]
             for s in range(n_histories):
                 for p in range(width):
                     past[now, s, p] = 0.0
@@ -335,7 +335,8 @@ def differentiate(chain: Chain, slopes: Slopes, group: Array, weights: Array, or
 
 @compiled
 def state_laws(chain: Chain, kind: int, result: Array, evidence: Array) -> None:
-    """Fill the (node, row, history) filtered (0), smoothed (1) or predicted (2) laws, and each track's evidence."""
+    """Fill the (node, row, history) filtered (0), smoothed (1) or predicted (2) laws, and each track's
+    evidence."""
     n_histories, n_moves, _ = _sizes(chain)
     back, laws, ahead = _workspace(chain)
     for track in range(len(chain.starts) - 1):
@@ -356,7 +357,7 @@ def state_laws(chain: Chain, kind: int, result: Array, evidence: Array) -> None:
                 for row in range(begin + 1, begin + length):
                     for i in range(n_histories):
                         for j in range(n_moves):
-                            flow = laws[row - begin - 1, i] * chain.moves[j, i, at_moves, chain.index[row]]
+                            flow = laws[row - begin - 1, i] * chain.moves[j, i, at_moves, chain.pattern[row]]
                             result[node, row, _next(i, j, n_histories, n_moves)] += flow
 
 
@@ -387,7 +388,8 @@ def sample_paths(chain: Chain, uniforms: Array, paths: Array) -> None:
 
 @compiled
 def viterbi(chain: Chain, log_moves: Array, path: Array) -> bool:
-    """Fill the likeliest histories, from (pattern, history, move) log probabilities. False if there are none."""
+    """Fill the likeliest histories, from (pattern, history, move) log probabilities. False if there are
+    none."""
     n_histories, n_moves, n_states = _sizes(chain)
     best, ahead = np.empty(n_histories), np.empty(n_histories)
     came_from = np.zeros((len(path), n_histories), dtype=np.int16)
@@ -400,7 +402,7 @@ def viterbi(chain: Chain, log_moves: Array, path: Array) -> bool:
                 for s in range(n_histories):
                     top, origin = -np.inf, 0
                     for i in range(s // n_moves, n_histories, n_histories // n_moves):
-                        candidate = best[i] + log_moves[chain.index[row], i, s % n_moves]
+                        candidate = best[i] + log_moves[chain.pattern[row], i, s % n_moves]
                         origin = i if candidate > top else origin
                         top = max(candidate, top)
                     ahead[s], came_from[row, s] = top, origin

@@ -1,5 +1,7 @@
 """Long-run quantities of (..., history, next state) probabilities. An unknown row is NaN."""
 
+from typing import Any
+
 import numpy as np
 
 from transmod.arrays import Array
@@ -45,12 +47,13 @@ def by_state(laws: Array, n_states: int) -> Array:
 
 
 def _structure(probs: Array, sources: Array, stops: Array | None = None) -> tuple[Array, Array]:
-    """The square matrix with no moves out of ``stops``, and what leads where, once ``sources`` prove answerable."""
+    """The square matrix with no moves out of ``stops``, and what leads where, once ``sources`` prove
+    answerable."""
     matrix = square(probs if stops is None else np.where(stops[:, None], 0, probs))
     unknown = np.isnan(matrix).any(axis=-1)
     matrix = np.nan_to_num(matrix)
     reach = reachable(matrix > 0)
-    needed = unknown & reach[..., sources, :].any(axis=-2)
+    needed: Any = unknown & reach[..., sources, :].any(axis=-2)
     if needed.any():
         raise UnknownRow(needed)
     return matrix, reach
@@ -69,7 +72,7 @@ def _solve(matrix: Array, among: Array, right: Array) -> Array:
 def stationary(probs: Array, sources: Array) -> Array:
     """The stationary law of the histories that ``sources`` lead to."""
     matrix, reach = _structure(probs, sources)
-    recurrent = (reach <= reach.swapaxes(-1, -2)).all(axis=-1) & reach[..., sources, :].any(axis=-2)
+    recurrent: Any = (reach <= reach.swapaxes(-1, -2)).all(axis=-1) & reach[..., sources, :].any(axis=-2)
     apart = recurrent[..., None] & recurrent[..., None, :] & ~reach
     if apart.any():
         raise SeveralClasses(*np.argwhere(apart)[0, -2:])
@@ -81,7 +84,8 @@ def stationary(probs: Array, sources: Array) -> Array:
 
 
 def sojourn(probs: Array, sources: Array) -> Array:
-    """The expected length of a stay in each state. For longer histories, the long-run mix of ways in decides it."""
+    """The expected length of a stay in each state. For longer histories, the long-run mix of ways in decides
+    it."""
     n_histories, n_states = probs.shape[-2:]
     matrix, _ = _structure(probs, sources)
     leaving = np.nan_to_num(probs * (np.arange(n_histories)[:, None] % n_states != np.arange(n_states))).sum(
@@ -98,14 +102,16 @@ def sojourn(probs: Array, sources: Array) -> Array:
 def first_passage(probs: Array, sources: Array, targets: Array) -> Array:
     """The expected steps from each source to a target, infinite if it may never get there."""
     matrix, reach = _structure(probs, sources, targets)
-    hopeless = ~reach[..., targets].any(axis=-1)
+    hopeless: Any = ~reach[..., targets].any(axis=-1)
     certain = ~(reach & hopeless[..., None, :]).any(axis=-1) & ~targets
     steps = _solve(matrix, certain, np.ones((*matrix.shape[:-1], 1)))[..., 0]
     return np.where(certain, steps, np.inf)[..., sources]
 
 
 def absorption(probs: Array, sources: Array, ends: Array) -> Array:
-    """The (source, end) probabilities of ending in each of some sets of histories, given as (history, end) marks."""
-    matrix, reach = _structure(probs, sources, ends.any(axis=1))
-    transient = reach[..., ends.any(axis=1)].any(axis=-1) & ~ends.any(axis=1)
+    """The (source, end) probabilities of ending in each of some sets of histories, given as (history, end)
+    marks."""
+    ended = np.asarray(ends.any(axis=1))
+    matrix, reach = _structure(probs, sources, ended)
+    transient = reach[..., ended].any(axis=-1) & ~ended
     return _solve(matrix, transient, matrix @ ends)[..., sources, :]

@@ -81,8 +81,8 @@ class Design:
             self._learn(found, values, n_rows)
         elif self.learned["whole_column"] and n_rows != self.learned["n_rows"]:
             raise ValueError(
-                f"{self.learned['whole_column'][0]} depends on its whole column, so it cannot be evaluated at "
-                "other rows. Use center() or standardize(), or compute it in the data before fitting."
+                f"{self.learned['whole_column'][0]} depends on its whole column, so it cannot be evaluated "
+                "at other rows. Use center() or standardize(), or compute it in the data before fitting."
             )
         coded = {code: self._checked(code, result, values, lenient) for code, result in found.items()}
         examples, index = _patterns([*coded.values(), *([] if split is None else [split])], n_rows)
@@ -135,10 +135,10 @@ class Design:
         sections += [(number, random.terms) for number, random in enumerate(self.formula.random)]
         sections += [("offset", tuple((code,) for code in self.formula.offsets))]
         for section, terms in sections:
-            for name, term, block in _coding(terms, examples):
+            for name, label, block in _coding(terms, examples):
                 learned["blocks"].append(block)
                 learned["names"] += name
-                learned["terms"] += [term] * len(name)
+                learned["terms"] += [label] * len(name)
                 learned["sections"] += [section] * len(name)
         learned["transforms"] = {code: factor.state for code, factor in self.factors.items()}
         learned["whole_column"] = [
@@ -162,7 +162,9 @@ class Design:
             if isinstance(result, Coded) and isinstance(again, Coded):
                 if again.values.tolist() != result.values.take(rows).tolist():
                     return True
-            elif not np.allclose(again, np.asarray(result)[:, rows], rtol=1e-9, atol=0, equal_nan=True):
+            elif not np.allclose(
+                np.asarray(again), np.asarray(result)[:, rows], rtol=1e-9, atol=0, equal_nan=True
+            ):
                 return True
         return False
 

@@ -215,7 +215,7 @@ def _rows_with_keys(frame: pd.DataFrame, keys: dict[Hashable | None, Column | No
     """Skip wholly empty rows, and refuse other rows that lack a group or a time."""
     keep = np.ones(len(frame), dtype=bool)
     for name, values in keys.items():
-        lacking = np.flatnonzero(columns.is_missing(values)) if values is not None else []
+        lacking = np.flatnonzero(values is not None and columns.is_missing(values))
         if len(lacking):
             others = frame.iloc[lacking].drop(columns=[key for key in keys if key in frame.columns])
             has_data = np.zeros(len(lacking), dtype=bool)

@@ -29,6 +29,7 @@ class PanelValues(dict[Variable, Column]):
 
     def __missing__(self, variable: Variable) -> Column:
         panel = self.panel
+        values: Column
         if variable.kind == "mean":
             values = self._group_mean(variable.column)
         else:
@@ -71,7 +72,7 @@ class PanelValues(dict[Variable, Column]):
         group, n_groups = self.panel.group[rows[counted]], len(self.panel.labels)
         counts = np.bincount(group, minlength=n_groups)
         means: Array = np.bincount(group, numbers[counted], n_groups) / np.where(counts > 0, counts, np.nan)
-        return take(means, self.panel.group)
+        return np.asarray(take(means, self.panel.group))
 
     def check_text(self, design: Design) -> None:
         """Refuse text covariates that are mistyped labels, or numbers in disguise."""

@@ -18,8 +18,8 @@ def _read(name: str) -> pd.DataFrame:
 def load_wheeze() -> pd.DataFrame:
     """Yearly wheeze of 537 children in Steubenville, Ohio, from the Six Cities study.
 
-    The columns are ``id``, ``age`` (7 to 10), ``wheeze`` (0 or 1) and ``smoke`` (whether the mother smoked at the
-    start). The source is a table of counts of each pattern, so the ids are arbitrary.
+    The columns are ``id``, ``age`` (7 to 10), ``wheeze`` (0 or 1) and ``smoke`` (whether the mother smoked at
+    the start). The source is a table of counts of each pattern, so the ids are arbitrary.
 
     References
     ----------
@@ -41,13 +41,13 @@ def load_wheeze() -> pd.DataFrame:
 def load_seizures() -> pd.DataFrame:
     """Seizure counts of 59 patients with epilepsy, in four successive two-week periods.
 
-    The columns are ``id``, ``period``, ``seizures``, ``treatment`` (placebo or progabide), ``baseline`` (the count
-    in the eight weeks before) and ``age``.
+    The columns are ``id``, ``period``, ``seizures``, ``treatment`` (placebo or progabide), ``baseline`` (the
+    count in the eight weeks before) and ``age``.
 
     References
     ----------
-    Thall, P. F. and Vail, S. C. (1990). Some covariance models for longitudinal count data with overdispersion.
-    Biometrics 46, 657-671. The counts agree with ``epil`` in the R package MASS.
+    Thall, P. F. and Vail, S. C. (1990). Some covariance models for longitudinal count data with
+    overdispersion. Biometrics 46, 657-671. The counts agree with ``epil`` in the R package MASS.
     """
     long = pd.wide_to_long(_read("seizures"), "seizures", "id", "period").sort_index().reset_index()
     return long[["id", "period", "seizures", "treatment", "baseline", "age"]]
@@ -62,8 +62,8 @@ def load_pooling(kind: str = "complete") -> pd.DataFrame:
     Parameters
     ----------
     kind : {"complete", "partial", "random"}
-        200 tracks of 50 steps with one transition matrix; 5 of 200 whose matrices depend on a covariate ``z``; or
-        50 of 100 with a random effect on each logit.
+        200 tracks of 50 steps with one transition matrix; 5 of 200 whose matrices depend on a covariate
+        ``z``; or 50 of 100 with a random effect on each logit.
     """
     check_choice("kind", kind, ["complete", "partial", "random"])
     return _read(f"pooling_{kind}")

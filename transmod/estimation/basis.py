@@ -28,11 +28,16 @@ class Basis:
     """The columns that are not combinations of earlier ones."""
 
 
+def upper_factor(matrix: Array) -> Array:
+    """R of the QR decomposition."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def independent_columns(matrix: Array, norms: Array | None = None, tolerance: float = 1e-11) -> Array:
     """The columns that add to the span of those before them, relative to ``norms``."""
     norms = np.linalg.norm(matrix, axis=0) if norms is None else norms
     if matrix.shape[0] >= matrix.shape[1]:
-        matrix = np.linalg.qr(matrix, mode="r")
+        matrix = upper_factor(matrix)
         if (np.abs(np.diagonal(matrix)) > tolerance * norms).all():
             return np.arange(matrix.shape[1])
     found = np.zeros((min(matrix.shape), len(matrix)))

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from transmod.arrays import Array
+from transmod.estimation.basis import upper_factor
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.likelihood import Likelihood
 from transmod.estimation.predictors import Shift
@@ -47,7 +48,7 @@ class Covariance:
             values, vectors = np.linalg.eigh(
                 correlation
             )  # Unlike Cholesky, this allows a correlation of one.
-            upper = np.linalg.qr((vectors * np.sqrt(np.maximum(values, 0))).T, mode="r")
+            upper = upper_factor((vectors * np.sqrt(np.maximum(values, 0))).T)
             factor[:size] = upper.T * np.where(np.diagonal(upper) < 0, -1, 1)
         factor[:size] *= np.exp(params[:size, None])
         factor[size:][self.free[size:]] = params[size + n_pairs :]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from transmod.arrays import Array
-from transmod.estimation.basis import eigen
+from transmod.estimation.basis import eigen, upper_factor
 from transmod.estimation.optimise import FLAT, Objective, Optimum
 
 _FAR = 8.0
@@ -54,7 +54,7 @@ class Estimate:
         """With the sandwich covariance, from each cluster's score and how many clusters it stands for."""
         n_clusters = multiplicity.sum()
         whitened = scores @ self.root * np.sqrt(multiplicity * n_clusters / (n_clusters - 1))[:, None]
-        return replace(self, root=self.root @ np.linalg.qr(whitened, mode="r").T)
+        return replace(self, root=self.root @ upper_factor(whitened).T)
 
 
 def describe(

@@ -205,7 +205,8 @@ class StationaryStart(Start):
         return history, predictor, design[np.minimum(history, len(design) - 1)]
 
     def _pushes(self, table: Table, probs: Array) -> tuple[Array, Array]:
-        """For each free logit, the derivative of its row's flow (logit, move, ...), and where the moves lead."""
+        """For each free logit, the derivative of its row's flow (logit, move, ...), and where the moves
+        lead."""
         history, predictor, _ = self._free
         flows = table.slopes[:, predictor, history] * (table.probs[:, history] * probs[history])
         return flows.swapaxes(0, 1), algebra.successors(self.n_histories, len(table.probs))[history]

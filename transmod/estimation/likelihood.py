@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -92,9 +93,7 @@ class Likelihood:
         ends = np.cumsum(self.sizes)
         n_blocks = 1 if ends[-1] < 1.5 * BLOCK_ROWS else 2 * int(np.ceil(ends[-1] / (2 * BLOCK_ROWS)))
         cuts = np.unique([0, *np.searchsorted(ends, ends[-1] * np.arange(1, n_blocks) / n_blocks), len(ends)])
-        spans = [
-            (slice(a, b), source) for a, b in zip(cuts[:-1], cuts[1:], strict=True) for source in self.sources
-        ]
+        spans = [(slice(a, b), source) for a, b in pairwise(cuts) for source in self.sources]
         taken = in_threads(lambda item: item[1].take(np.arange(item[0].start, item[0].stop)), spans)
         return [(span, block) for (span, _), block in zip(spans, taken, strict=True) if block is not None]
 
@@ -114,7 +113,7 @@ class Likelihood:
             cuts = np.unique(
                 np.linspace(0, n_nodes, n_batches + (n_batches > 1) * (n_batches % 2) + 1).astype(int)
             )
-            jobs += [(slice(a, b), span, block) for a, b in zip(cuts[:-1], cuts[1:], strict=True)]
+            jobs += [(slice(a, b), span, block) for a, b in pairwise(cuts)]
 
         def evaluate(job: tuple[slice, slice, Source]) -> tuple[Array, Array]:
             nodes, span, block = job

@@ -45,7 +45,8 @@ def marginal_at(integrand: Integrand, theta: Array, n_quad: int | None) -> Margi
 
 
 def _first_hessian(marginal: Marginal, start: Start) -> Array:
-    """Outer products of scores, or with few groups the pooled curvature less what the effects take from it."""
+    """Outer products of scores, or with few groups the pooled curvature less what the effects take from
+    it."""
     integrand, size = marginal.integrand, marginal.integrand.coordinates.size
     weights = integrand.likelihood.weights
     with np.errstate(all="ignore"):
@@ -53,7 +54,7 @@ def _first_hessian(marginal: Marginal, start: Start) -> Array:
     scores = scores - weights @ scores / weights.sum()
     products = (scores.T * weights) @ scores
     if len(weights) > 20 * len(start.theta):
-        return -products - 1e-6 * np.eye(len(products))
+        return np.asarray(-products - 1e-6 * np.eye(len(products)))
     curvatures, axes = eigen(-start.pooled_hessian)
     moved = integrand.directions @ integrand.factor(start.theta)
     moved = (moved / integrand.coordinates.unit[:, None])[integrand.coordinates.pivots]
@@ -79,7 +80,7 @@ def _confirmed(marginal: Marginal, rough: Optimum, maxiter: int) -> Optimum:
 def _fit_adaptive(
     integrand: Integrand, starts: Sequence[Start], n_quad: int, maxiter: int
 ) -> tuple[Optimum, Marginal]:
-    found = []
+    found: list[tuple[Optimum, Marginal]] = []
     size = integrand.coordinates.size
     # A smaller spread keeps the peaks curved, so it is the way round a spike.
     retries = [
@@ -174,7 +175,8 @@ def fit_mixed(
     if n_quad is None:
         optimum, marginal = _fit_accurate(integrand, starts, maxiter, tick)
         final = marginal.slid(optimum.point)
-        # The value reported is one rung finer than the one whose error is measured: for Sobol, 4 times the points.
+        # The value reported is one rung finer than the one whose error is measured: for Sobol, 4 times the
+        # points.
         gain = 2 if rules.uses_sobol(integrand.covariance.n_dimensions) else 1
         values, error = final.refine(gain * ACCURACY)
         llf, optimum.converged = float(integrand.likelihood.weights @ values), optimum.converged and error < 1

@@ -47,7 +47,8 @@ class Modes:
 def stencil(
     integrand: Integrand, theta: Array, centre: Array, axes: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The value and slopes at the centre, and the slopes' (group, axis, slope) first and second derivatives."""
+    """The value and slopes at the centre, and the slopes' (group, axis, slope) first and second
+    derivatives."""
     steps = _STEP * axes.transpose(2, 0, 1)
     values, slopes = integrand(theta, np.concatenate([centre[None], centre + steps, centre - steps]))
     slopes = (
@@ -74,7 +75,8 @@ def find_modes(
 ) -> Modes:
     """Climb from ``centre``. ``root`` has orthogonal columns, and guesses the spread.
 
-    It ends when each step is below ``tolerance`` standard deviations and the guess has nearly stopped changing.
+    It ends when each step is below ``tolerance`` standard deviations and the guess has nearly stopped
+    changing.
     """
     n_theta, n_groups = len(theta), len(centre)
     best, step = np.full(n_groups, -np.inf), np.zeros_like(centre)
@@ -141,7 +143,8 @@ def all_modes(integrand: Integrand, theta: Array, known: Modes, floor: float) ->
     masses = np.where(is_peak, stacked.log_mass(floor), -np.inf).reshape(len(found), -1)
     centres = stacked.centre.reshape(len(found), integrand.n_groups, -1)
     negligible, each = masses.max(axis=0) - 14, np.arange(integrand.n_groups)
-    peaks, counts = [], np.zeros(integrand.n_groups, dtype=int)
+    peaks: list[Modes] = []
+    counts = np.zeros(integrand.n_groups, dtype=int)
     while not peaks or (masses > negligible).any():
         counts += masses.max(axis=0) > negligible
         peak = stacked.take(masses.argmax(axis=0) * integrand.n_groups + each)

@@ -48,7 +48,8 @@ def newton(
     """Climb with the exact Hessian, whose eigenvalues count by their size so that every step goes uphill.
 
     The ascent has converged where no direction curves upward, and either the Newton decrement is below
-    ``tolerance`` or no coordinate would move by ``settled``. ``abandon(point, value, decrement)`` may stop it.
+    ``tolerance`` or no coordinate would move by ``settled``. ``abandon(point, value, decrement)`` may stop
+    it.
     """
     here = objective(point, 2)
     if not _is_finite(here):
@@ -128,7 +129,8 @@ def quasi_newton(
 
 
 def refine_large(objective: Objective, rough: Optimum, ratio: float, maxiter: int) -> Optimum:
-    """Go on from the optimum of a sample to that of ``ratio`` times the data, with few of its costly Hessians."""
+    """Go on from the optimum of a sample to that of ``ratio`` times the data, with few of its costly
+    Hessians."""
     curvatures, axes = eigen(-rough.hessian)
     # What the sample left on the boundary, the whole data may not.
     flat = axes[:, curvatures < 1e-2]

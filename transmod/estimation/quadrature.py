@@ -99,7 +99,7 @@ class Adaptive(Marginal):
             values, slopes = self._quadrature(theta, modes)
         if self.floor <= SPIKE:
             values = np.where(modes.curvatures.min(axis=1) > SPIKE, values, -np.inf)
-        total = self.integrand.likelihood.weights @ values
+        total = float(self.integrand.likelihood.weights @ values)
         if self._best is None or total > self._best[2]:
             self._best = theta, modes, total
         return values, _along_drift(slopes, modes.drift)
@@ -137,7 +137,8 @@ class _Bucket(NamedTuple):
 
 @dataclass
 class Frozen(Marginal):
-    """Rules placed at ``origin``, each on its rung of the ladder. They only slide as the parameters change."""
+    """Rules placed at ``origin``, each on its rung of the ladder. They only slide as the parameters
+    change."""
 
     integrand: Integrand
     origin: Array
@@ -202,7 +203,8 @@ class Frozen(Marginal):
         return values[groups]
 
     def refine(self, tolerance: float) -> tuple[Array, float]:
-        """Raise the worst groups until one more rung for all would change the total by less than ``tolerance``.
+        """Raise the worst groups until one more rung for all would change the total by less than
+        ``tolerance``.
 
         Returns each group's value on that next rung, and the change.
         """

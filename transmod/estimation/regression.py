@@ -116,7 +116,7 @@ def fit_firth(counts: Counts, coordinates: Coordinates, maxiter: int) -> Optimum
         coordinates.z(neutral_start(counts, len(spread))),
     )
     optimum = quasi_newton(penalised, start.point, start.hessian, maxiter=maxiter, tolerance=1e-13)
-    value, gradient, hessian = objective(optimum.point, 2)
+    value, _, hessian = objective(optimum.point, 2)
     pull = penalised(optimum.point, 1).gradient
     return Optimum(
         optimum.point, value, hessian, bool(-pull @ np.linalg.solve(hessian, pull) < 1e-8), optimum.n_iter

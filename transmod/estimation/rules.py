@@ -45,7 +45,8 @@ def gauss_hermite(n_nodes: int, n_dimensions: int) -> Rule:
 
 @lru_cache(maxsize=16)
 def sobol(n_nodes: int, n_dimensions: int) -> Rule:
-    """Fixed antithetic points from Student's t, whose tails keep the weights of a skewed integrand bounded."""
+    """Fixed antithetic points from Student's t, whose tails keep the weights of a skewed integrand
+    bounded."""
     half = stats.t.ppf(stats.qmc.Sobol(n_dimensions, seed=n_nodes).random(n_nodes // 2) + 2.0**-31, 12)
     nodes = np.concatenate([half, -half])
     log_weights = (stats.norm.logpdf(nodes) - stats.t.logpdf(nodes, 12)).sum(axis=1)
@@ -82,8 +83,8 @@ def general(n_dimensions: int) -> Rule:
 def around(rule: Rule, peaks: Sequence[tuple[Array, Array, Array | float]]) -> tuple[Array, Array]:
     """(node, group, dimension) nodes and their log weights, for integrals of ``exp(f) / (2 pi)^(d/2)``.
 
-    Each of the (centre, root, log mass) peaks gets a copy of the rule, and the share of the integrand that its
-    normal density has of their mixture.
+    Each of the (centre, root, log mass) peaks gets a copy of the rule, and the share of the integrand that
+    its normal density has of their mixture.
     """
     nodes = np.concatenate([centre + np.tensordot(rule.nodes, root, (1, 2)) for centre, root, _ in peaks])
     log_dets = [np.linalg.slogdet(root)[1] for _, root, _ in peaks]

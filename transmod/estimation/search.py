@@ -24,7 +24,8 @@ class Degenerate(Exception):
 
 
 class Search:
-    """Screens starts on a sample until the best has been found several times, then polishes on all the data."""
+    """Screens starts on a sample until the best has been found several times, then polishes on all the
+    data."""
 
     def __init__(self, starts: Starts, maxiter: int, tick: Callable[[], object]) -> None:
         self.starts, self.maxiter, self.tick = starts, maxiter, tick

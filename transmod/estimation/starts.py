@@ -55,13 +55,12 @@ class Starts:
     @cached_property
     def tracks(self) -> Tracks:
         """The sample as one block."""
-        source = self.sample.sources[0]
+        blocks = self.sample.blocks
+        source = (
+            blocks[0][1] if len(blocks) == 1 else self.sample.sources[0].take(np.arange(self.sample.n_groups))
+        )
         assert isinstance(source, Tracks)
-        return (
-            self.sample.blocks[0][1]
-            if len(self.sample.blocks) == 1
-            else source.take(np.arange(self.sample.n_groups))
-        )  # type: ignore[return-value]
+        return source
 
     @cached_property
     def row_weights(self) -> Array:
@@ -106,7 +105,8 @@ class Starts:
         return found
 
     def draw(self, number: int) -> Array:
-        """The first is the natural one, equal slices of the first response. Later ones are ever more varied."""
+        """The first is the natural one, equal slices of the first response. Later ones are ever more
+        varied."""
         rng, size = self.rng, self.tracks.n_states
         features = self._features[number % 3 == 2 and len(self._features) > 1]
         if number == 0:
@@ -138,7 +138,7 @@ class Starts:
         size, features = len(shares), self._features[0]
         freed, split = rng.choice(size, 2, replace=False)
         if rng.random() < 0.5 and not self.labelled:
-            freed, split = np.argsort(shares.sum(axis=1))[[0, rng.integers(1, size)]]
+            freed, split = np.argsort(shares.sum(axis=1))[[0, int(rng.integers(1, size))]]
         overlap = np.sqrt(shares) @ np.sqrt(shares[freed])
         overlap[freed] = 0
         shares[np.argmax(overlap)] += shares[freed]

@@ -63,7 +63,7 @@ class Family:
     """
 
     name = ""
-    parameters: dict[str, str] = {}  # noqa: RUF012
+    parameters: dict[str, str] = {}
     """Each parameter's link: ``"identity"``, ``"log"``, ``"logit"`` or ``"atanh"``."""
     discrete = False
     circular = False
@@ -213,7 +213,7 @@ def log_rising(base: Array, count: Array | float) -> Array:
     """``log(gamma(base + count) / gamma(base) / base**count)``, accurate however large ``base`` is."""
     exact = special.gammaln(base + count) - special.gammaln(base) - count * np.log(base)
     stirling = (base + count - 0.5) * np.log1p(count / base) - count - count / (12 * base * (base + count))
-    return np.where(base < 1e3, exact, stirling)
+    return np.asarray(np.where(base < 1e3, exact, stirling))
 
 
 def log_rising_slope(base: Array, count: Array | float) -> Array:

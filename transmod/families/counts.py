@@ -77,7 +77,8 @@ class NegativeBinomial(Count):
 
 
 def _by_count(function: Any, size: Array, y: Array) -> Any:
-    """Call a costly ``function(size, y)`` once for each small count, where ``size`` is the same in all rows."""
+    """Call a costly ``function(size, y)`` once for each small count, where ``size`` is the same in all
+    rows."""
     if np.shape(size)[-1:] == (1,) and np.ndim(y) == 1 and y.max() < len(y):
         return function(size, np.arange(y.max() + 1)).take(y.astype(int), axis=-1)
     return function(size, y)

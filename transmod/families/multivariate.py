@@ -82,6 +82,7 @@ class MultivariateGaussian(Family):
         each = range(size)
         matrix = self._from_partials(eta[2 * size :])
         z = [np.where(present[a], (y[a] - eta[a]) * np.exp(-eta[size + a]), 0.0) for a in each]
+        index: Any
         # A missing column is made independent of the rest, with a residual of zero.
         patterns, index = (
             (present[:, :1], 0) if present.all() else np.unique(present, axis=1, return_inverse=True)

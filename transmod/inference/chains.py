@@ -25,7 +25,8 @@ def grid(model: "PanelModel", part: str) -> Array:
 def transitions(
     model: "PanelModel", values: Values, n_rows: int, nodes: Array | None, group: Array | None = None
 ) -> OfParams:
-    """The (node, row, history, next state) probabilities, NaN from a history that the fit knows nothing about.
+    """The (node, row, history, next state) probabilities, NaN from a history that the fit knows nothing
+    about.
 
     ``group`` says which of the (node, group, dimension) values each row takes.
     """
@@ -39,7 +40,8 @@ def transitions(
         probs = law.one_step(*model.layout.on_design("transition", params, nodes), 0).probs
         if np.nanmin(probs, initial=0) < -1e-7:
             raise ValueError(
-                "At these covariates the nonproportional terms put the thresholds out of order, so there is no law. Stay within the range of the data."
+                "At these covariates the nonproportional terms put the thresholds out of order, so there is "
+                "no law. Stay within the range of the data."
             )
         probs[probs < ZERO] = 0
         return (probs if in_order else probs[..., index]).transpose(2, 3, 1, 0)
@@ -85,8 +87,9 @@ def unknown_row_message(model: "PanelModel", history: int) -> str:
     label = model.space.history_label(history)
     state = label[-1] if model.space.depth > 1 else label
     return (
-        f"The moves from {label!r} are unknown, since it is never an origin in the data at these covariates. If it is "
-        f"never left, refit with absorbing=[{state!r}]. Otherwise use fewer interactions with the lags."
+        f"The moves from {label!r} are unknown, since it is never an origin in the data at these covariates. "
+        f"If it is never left, refit with absorbing=[{state!r}]. Otherwise use fewer interactions with the "
+        "lags."
     )
 
 
@@ -100,6 +103,10 @@ def explained(model: "PanelModel") -> Iterator[None]:
     except SeveralClasses as error:
         first, second = (model.space.history_label(history) for history in error.histories)
         raise ValueError(
-            f"The chain has no single stationary law: {first!r} and {second!r} are absorbing, or in separate closed "
-            "classes, so the long run depends on the start. Use absorption() or occupancy()."
+            f"The chain has no single stationary law: {first!r} and {second!r} are absorbing, or in separate "
+            "closed classes, so the long run depends on the start. Use absorption() or occupancy()."
         ) from None
+
+
+def state_index(model: "PanelModel", name: str = "state", which: Array | slice = slice(None)) -> pd.Index:
+    return pd.Index(model.space.labels, name=name, tupleize_cols=False)[which]

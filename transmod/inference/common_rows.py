@@ -48,7 +48,8 @@ def _check_same_data(model: "PanelModel", other: "PanelModel", matches: Array) -
         differ = np.abs(ours[rows] - theirs[matches[rows]]) > 1e-6 * np.abs(ours[rows])
         if differ.any():
             raise ValueError(
-                f"The fits are of different data: their outcomes differ at {model.sample.panel.describe(rows[np.argmax(differ)])}."
+                "The fits are of different data: their outcomes differ at "
+                f"{model.sample.panel.describe(rows[np.argmax(differ)])}."
             )
     groups = model.sample.panel.group[rows], other.sample.panel.group[matches[rows]]
     both = model.sample.modelled[rows] & other.sample.modelled[matches[rows]]
@@ -56,12 +57,17 @@ def _check_same_data(model: "PanelModel", other: "PanelModel", matches: Array) -
         item.sample.weights.group[group][both] * item.sample.weights.scale
         for item, group in zip((model, other), groups, strict=True)
     ]
-    if model.sample.weights.row is None and other.sample.weights.row is None and not np.allclose(*weights):
+    if (
+        model.sample.weights.row is None
+        and other.sample.weights.row is None
+        and not np.allclose(weights[0], weights[1])
+    ):
         raise ValueError("The fits are of different data: their weights differ.")
 
 
 def with_first_states(model: Any, formula: str) -> str:
-    """With random effects a fit must condition on every held-back outcome, or a deeper lag would stand in for it."""
+    """With random effects a fit must condition on every held-back outcome, or a deeper lag would stand in for
+    it."""
     parsed, term = parse(formula), (f"first({quote(model.outcome)})",)
     conditioned = any(
         item.kind == "first" and item.column == model.outcome
@@ -88,9 +94,11 @@ def _same_history(models: list[Any]) -> list[Any]:
         and not adjust
         and (
             model.gaps == gaps
-            or (np.array_equal(model.sample.modelled, models[0].sample.modelled)
-            and gaps == "drop"
-            and all(item.sample.panel is item.panel for item in models))
+            or (
+                np.array_equal(model.sample.modelled, models[0].sample.modelled)
+                and gaps == "drop"
+                and all(item.sample.panel is item.panel for item in models)
+            )
         )
         else model.respecified(
             with_first_states(model, model.formula) if adjust else None, hold_back=depth, gaps=gaps

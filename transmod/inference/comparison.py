@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from transmod.inference.common_rows import common_fits
-from transmod.inference.likelihood_ratio import TestOptions, at_least, lr_test, refusal, wald_between
+from transmod.inference.likelihood_ratio import LROptions, at_least, lr_test, refusal, wald_between
 from transmod.inference.nesting import NotNested, check_same_kind, nest
 from transmod.inference.tables import LRTest, Table
 from transmod.inference.wald import term_columns
@@ -31,16 +31,17 @@ def compare_lr_test(results: "PanelResults", restricted: Any, **options: Any) ->
     restricted : results
         The smaller fit.
     **options
-        ``method`` is ``"auto"``, ``"asymptotic"`` or ``"simulated"``. The default simulates where the chi-squared law
-        fails, as in a table with over a fifth of its expected counts below one. ``n_sim`` (999), ``rng``, ``n_jobs`` and
-        ``progress`` govern the simulation. Variances tested at zero use the chi-bar-squared law.
+        ``method`` is ``"auto"``, ``"asymptotic"`` or ``"simulated"``. The default simulates where the
+        chi-squared law fails, as in a table with over a fifth of its expected counts below one. ``n_sim``
+        (999), ``rng``, ``n_jobs`` and ``progress`` govern the simulation. Variances tested at zero use the
+        chi-bar-squared law.
 
     Returns
     -------
     LRTest
         Unpacks as ``(statistic, pvalue, df)``, and tells its ``method``.
     """
-    settings, restricted = TestOptions.read(options), _unwrapped(restricted)
+    settings, restricted = LROptions.read(options), _unwrapped(restricted)
     if reason := refusal(results) or refusal(restricted):
         raise ValueError(reason)
     check_same_kind(results.model, restricted.model)
@@ -48,7 +49,7 @@ def compare_lr_test(results: "PanelResults", restricted: Any, **options: Any) ->
 
 
 def sequence_table(
-    fits: Sequence["PanelResults"], index: pd.Index, options: TestOptions, either_way: bool = False
+    fits: Sequence["PanelResults"], index: pd.Index, options: LROptions, either_way: bool = False
 ) -> Table:
     """Each row tests the fit before it against its own."""
     fits, rows = list(fits), []
@@ -90,21 +91,20 @@ def compare(*results: Any, names: Sequence[str] | None = None, **options: Any) -
     Returns
     -------
     DataFrame
-        ``nobs``, ``llf``, ``k_params``, ``aic`` and ``bic``, and the LR and Wald tests of each fit against the one before
-        it. They are blank where the two are not nested, and the LR test also under cluster errors.
+        ``nobs``, ``llf``, ``k_params``, ``aic`` and ``bic``, and the LR and Wald tests of each fit against
+        the one before it. They are blank where the two are not nested, and the LR test also under cluster
+        errors.
 
     Examples
     --------
     >>> import transmod as tm
     >>> wheeze = tm.datasets.load_wheeze()
-    >>> fits = [
-    ...     tm.MarkovLogit.from_formula(f"wheeze ~ lags(wheeze, {order})", wheeze, groups="id", time="age").fit()
-    ...     for order in (1, 2)
-    ... ]
+    >>> formulas = ["wheeze ~ lag(wheeze)", "wheeze ~ lags(wheeze, 2)"]
+    >>> fits = [tm.MarkovLogit.from_formula(f, wheeze, groups="id", time="age").fit() for f in formulas]
     >>> print(tm.compare(*fits).loc[1, "lr"].round(2))
     24.16
     """
-    settings = TestOptions.read(options)
+    settings = LROptions.read(options)
     fits = [
         _unwrapped(fit)
         for fit in (results[0] if len(results) == 1 and isinstance(results[0], list | tuple) else results)
@@ -122,10 +122,11 @@ def compare(*results: Any, names: Sequence[str] | None = None, **options: Any) -
 def lr_test_terms(results: "PanelResults", **options: Any) -> Table:
     """The LR twin of ``wald_test_terms``: each term's coefficients, in all its equations, are set to zero.
 
-    As there, a term inside an interaction is tested at the other factors' reference levels. The options are those of
-    ``compare_lr_test``. A row is blank if the model cannot do without the term, as with an ordinal model's cuts.
+    As there, a term inside an interaction is tested at the other factors' reference levels. The options are
+    those of ``compare_lr_test``. A row is blank if the model cannot do without the term, as with an ordinal
+    model's cuts.
     """
-    settings, rows, model = TestOptions.read(options), {}, results.model
+    settings, rows, model = LROptions.read(options), {}, results.model
     if reason := refusal(results):
         raise ValueError(reason)
     size, standing = len(model.layout.coefficients), results.record["constraints"]

@@ -23,10 +23,11 @@ _RANGES = {"identity": (-np.inf, np.inf), "log": (0, np.inf), "logit": (0, 1), "
 
 
 def get_margeff(results: "PanelResults", at: Any = None, *, dummy: bool = False, **options: Any) -> Table:
-    """The average effect of each covariate on each transition probability, by ``variable``, ``from`` and ``to``.
+    """The average effect of each covariate on each transition probability, by ``variable``, ``from`` and
+    ``to``.
 
-    It is a derivative for a number, through every term and lag that holds it, and for a category the change from
-    the first level. With ``dummy``, a covariate of zeros and ones counts as a category.
+    It is a derivative for a number, through every term and lag that holds it, and for a category the change
+    from the first level. With ``dummy``, a covariate of zeros and ones counts as a category.
     """
     model, design = results.model, results.model.designs["transition"]
     at, intervals = (
@@ -154,7 +155,8 @@ def natural_parameters(
 def emission_params(
     results: "PanelResults", at: Any = None, *, contrast: Any = None, **options: Any
 ) -> Table:
-    """Each emission parameter on its natural scale, indexed by ``parameter`` (such as ``"x.mean"``) and ``state``."""
+    """Each emission parameter on its natural scale, indexed by ``parameter`` (such as ``"x.mean"``) and
+    ``state``."""
     model: Any = results.model
     if (
         at is None
@@ -248,39 +250,3 @@ def group_effects(results: "PanelResults", data: Any = None) -> tuple[pd.DataFra
     sds = np.sqrt(np.einsum("ad,gde,ae->ga", factor, covariance, factor))
     labels = model.sample.units.labels, pd.Index(model.layout.random, name="effect")
     return pd.DataFrame(centre @ factor.T, *labels), pd.DataFrame(sds, *labels)
-
-
-def own_matrix(results: "PanelResults", group: Any, at: At) -> pd.DataFrame:
-    model, sample, point = results.model, results.model.sample, results.estimate.point
-    scenarios.check_keys(model, at, "at")
-    labels = sample.units.labels
-    if group not in labels:
-        raise ValueError(f"There is no {labels.name} {group!r} in the data.")
-    unit, nodes, weights = labels.get_loc(group), None, np.ones(1)
-    rows = sample.moves[sample.units.of_group[sample.panel.group[sample.moves]] == unit]
-    variables = scenarios.covariates(model, ["transition"])
-    if len(rows) == 0 and not all(scenarios.key_for(item, at) for item in variables):
-        raise ValueError(
-            f"{labels.name} {group!r} has no modelled move to take covariates from. Give them in at=."
-        )
-    n_rows = max(len(rows), 1) if variables else 1
-    values = {
-        item: sample.values[item].take(rows)
-        if (key := scenarios.key_for(item, at)) is None
-        else scenarios.constant(model, item, at[key], n_rows)
-        for item in variables
-    }
-    with np.errstate(all="ignore"):
-        if model.layout.random:
-            integrand, theta = model.integrand_at(point)
-            if integrand.likelihood.sizes[unit]:
-                ((_, nodes, weights),) = posterior.weighted_nodes(integrand.take(np.array([unit])), theta)
-            else:
-                nodes, weights = scenarios.prior_nodes(model, ["transition"])
-        probs = chains.transitions(model, values, n_rows, nodes)(point).mean(axis=1)
-    listed = np.flatnonzero(model.space.possible)
-    return pd.DataFrame(
-        (probs * weights.reshape(-1, 1, 1)).sum(axis=0)[listed],
-        history_index(model, listed),
-        pd.Index(model.states, name="to"),
-    )

@@ -48,9 +48,9 @@ def forecast(
     Returns
     -------
     DataFrame
-        Indexed by group and ``step``, with each state's probability. A hidden model adds each response's mean and
-        its prediction interval, as ``x``, ``x.lower`` and ``x.upper``, at the estimated parameters. Where a formula
-        lags a response they come from 2,000 seeded simulations of each group.
+        Indexed by group and ``step``, with each state's probability. A hidden model adds each response's mean
+        and its prediction interval, as ``x``, ``x.lower`` and ``x.upper``, at the estimated parameters. Where
+        a formula lags a response they come from 2,000 seeded simulations of each group.
     """
     if not isinstance(steps, int | np.integer) and isinstance(data, int | np.integer):
         steps, data = data, steps
@@ -63,7 +63,7 @@ def forecast(
         **({} if path is None else dict(path.items())),
     }
     frame = _extended(fitted, past, steps, given)
-    changes = {} if fitted.is_hidden else {"gaps": "sum"}
+    changes: dict[str, Any] = {} if fitted.is_hidden else {"gaps": "sum"}
     model: Any = fitted.on(frame, every_row=True, **changes)
     panel = model.sample.panel
     rows = np.flatnonzero(panel.source >= len(past.frame))

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 
 def state_probs(results: "HMMPooledResults", data: Any = None, kind: str = "smoothed") -> pd.DataFrame:
-    """Each row's state probabilities, given the whole track (``"smoothed"``), the track up to and including the
-    row (``"filtered"``), or the track before it (``"predicted"``)."""
+    """Each row's state probabilities, given the whole track (``"smoothed"``), the track up to and including
+    the row (``"filtered"``), or the track before it (``"predicted"``)."""
     if isinstance(data, str):
         data, kind = None, data
     check_choice("kind", kind, filtering.KINDS)
@@ -50,7 +50,8 @@ def _nullable(states: Array) -> Any:
 
 
 def decode(results: "HMMPooledResults", data: Any = None) -> pd.Series:
-    """The likeliest sequence of states (Viterbi), in the caller's rows, at each subject's likeliest random effects.
+    """The likeliest sequence of states (Viterbi), in the caller's rows, at each subject's likeliest random
+    effects.
 
     A row that an emission formula's lags hold back has no state.
     """
@@ -166,8 +167,9 @@ def predicted(model: "HMMPooled", params: Array) -> Array:
 
 
 def pseudo_residuals(results: "HMMPooledResults", data: Any = None, *, rng: Any = None) -> pd.DataFrame:
-    """Normal quantiles of each response's one-step-ahead cdf, which are independent and standard normal under the
-    model. They restart in each track, and are randomised where the response is discrete or an inflated zero."""
+    """Normal quantiles of each response's one-step-ahead cdf, which are independent and standard normal under
+    the model. They restart in each track, and are randomised where the response is discrete or an inflated
+    zero."""
     model = results.model.on(data)
 
     def sides(found: Pass) -> Array:

@@ -14,7 +14,7 @@ from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.optimise import newton
 from transmod.estimation.rows import Counts
 from transmod.inference.nesting import Nesting, nest
-from transmod.inference.resampling import replicate
+from transmod.inference.resampling import Task, replicate
 from transmod.inference.tables import LRTest
 from transmod.inference.wald import wald_statistic
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class TestOptions:
+class LROptions:
     """The options of every likelihood-ratio test."""
 
     method: str = "auto"
@@ -33,7 +33,7 @@ class TestOptions:
     progress: bool = True
 
     @classmethod
-    def read(cls, options: Mapping[str, Any]) -> "TestOptions":
+    def read(cls, options: Mapping[str, Any]) -> "LROptions":
         check_options(options, vars(cls()))
         found = cls(**options)
         check_choice("method", found.method, ["auto", "asymptotic", "simulated"])
@@ -46,7 +46,7 @@ def refusal(results: "PanelResults") -> str | None:
     if results.cov_type == "cluster" or results.model.options["sampling_weights"] is not None:
         return "An LR test is not valid under cluster errors or sampling weights. Use a Wald test."
     if results.settings["penalty"] is not None:
-        return "An LR test needs maximum-likelihood fits, not penalised ones. Refit without the penalty, or use a Wald test."
+        return "An LR test needs maximum-likelihood fits, not penalised ones. Refit, or use a Wald test."
     return "An LR test needs fits, not fixed parameters." if results.estimate.details.get("fixed") else None
 
 
@@ -94,11 +94,12 @@ def wald_between(full: "PanelResults", nesting: Nesting) -> tuple[float, float, 
 def lr_test(
     full: "PanelResults",
     restricted: "PanelResults",
-    options: TestOptions,
+    options: LROptions,
     nesting: Nesting | None = None,
     terms: list[str] | None = None,
 ) -> LRTest:
-    """``terms`` are those of the full transition formula that are tested, by default the ones that it adds."""
+    """``terms`` are those of the full transition formula that are tested, by default the ones that it
+    adds."""
     if reason := refusal(full) or refusal(restricted):
         raise ValueError(reason)
     nesting = nesting or nest(full, restricted)
@@ -119,7 +120,7 @@ def lr_test(
         or (options.method == "auto" and (irregular or _is_sparse(full, restricted, terms)))
     ):
         draws = _simulated(full, restricted, nesting, options)
-        pvalue = (1 + np.count_nonzero(draws >= statistic - 1e-6)) / (1 + len(draws))
+        pvalue = float(1 + np.count_nonzero(draws >= statistic - 1e-6)) / (1 + len(draws))
         return LRTest(
             (statistic, pvalue, df), method="simulated", **{**details, "n_failed": options.n_sim - len(draws)}
         )
@@ -135,7 +136,8 @@ def lr_test(
 
 
 def _is_sparse(full: "PanelResults", restricted: "PanelResults", terms: list[str] | None) -> bool:
-    """Whether over a fifth of the expected counts are below one, in the table of the tested terms' categories."""
+    """Whether over a fifth of the expected counts are below one, in the table of the tested terms'
+    categories."""
     model: Any = full.model
     if model.is_hidden:
         return False
@@ -171,11 +173,12 @@ def _is_sparse(full: "PanelResults", restricted: "PanelResults", terms: list[str
 
 
 def _simulated(
-    full: "PanelResults", restricted: "PanelResults", nesting: Nesting, options: TestOptions
+    full: "PanelResults", restricted: "PanelResults", nesting: Nesting, options: LROptions
 ) -> Array:
     """The statistic in data drawn under the restricted fit."""
     large: Any = full.model
     small: Any = restricted.model
+    task: Task
     if large.is_hidden or not large.is_plain or (large.counts.counts % 1).any():
         task = partial(_refitted_statistic, full, restricted)
     else:
@@ -220,7 +223,8 @@ def _simulated(
 
 
 def _own_laws(fit: Any) -> Array | None:
-    """Which law each pattern has, if the model is saturated: every distinct row of its design has a free one."""
+    """Which law each pattern has, if the model is saturated: every distinct row of its design has a free
+    one."""
     counts = fit.model.counts
     design, permitted = counts.predictors.design, counts.link.permitted[:, counts.origin]
     if np.count_nonzero(np.abs(design) > 1e-9) > design.shape[1]:
@@ -232,8 +236,9 @@ def _own_laws(fit: Any) -> Array | None:
     return laws if free and (fit.model.order or fit.model.options["reference"] == "first") else None
 
 
-def _permuted(counts: Array, stratum: Array, options: TestOptions) -> Array:
-    """Deal each stratum's destinations out afresh among its patterns. It needs no refit, and no fitted law."""
+def _permuted(counts: Array, stratum: Array, options: LROptions) -> Array:
+    """Deal each stratum's destinations out afresh among its patterns. It needs no refit, and no fitted
+    law."""
     rng, statistics = (
         np.random.default_rng(0 if options.rng is None else options.rng),
         np.zeros(options.n_sim),
@@ -297,7 +302,7 @@ def _refitted_statistic(
         data = (
             data.join(full.model.panel.frame[extra])
             if len(data) != len(full.model.panel.frame)
-            else data.assign(**{name: full.model.panel.frame[name].array for name in extra})
+            else data.assign(**{str(name): full.model.panel.frame[name].array for name in extra})
         )
     small = restricted.refit(
         restricted.model.on(data, refit=True),

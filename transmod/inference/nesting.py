@@ -38,7 +38,8 @@ def check_comparable(full: Any, restricted: Any) -> None:
     """Refuse models that differ in anything but their terms."""
     if type(full) is not type(restricted) or full.response_columns != restricted.response_columns:
         raise ValueError(
-            f"The fits are of different outcomes or kinds of model ({full.endog_names!r} and {restricted.endog_names!r}), so their likelihoods cannot be compared."
+            f"The fits are of different outcomes or kinds of model ({full.endog_names!r} and "
+            f"{restricted.endog_names!r}), so their likelihoods cannot be compared."
         )
     if full.is_hidden:
         if [item.codes for item in full.responses] != [item.codes for item in restricted.responses]:
@@ -54,11 +55,13 @@ def check_comparable(full: Any, restricted: Any) -> None:
         and (len(full.rows.summed) or len(restricted.rows.summed))
     ):
         raise ValueError(
-            "One fit sums over gaps and the other drops them, so they are of different data. Give both the same gaps=."
+            "One fit sums over gaps and the other drops them, so they are of different data. Give both the "
+            "same gaps=."
         )
     if (full.initial == "conditional") != (restricted.initial == "conditional"):
         raise ValueError(
-            "Only one of the fits models the first states, so they are of different data. Give both the same initial=."
+            "Only one of the fits models the first states, so they are of different data. Give both the "
+            "same initial=."
         )
 
 
@@ -67,7 +70,8 @@ def check_same_kind(full: Any, restricted: Any) -> None:
     check_comparable(full, restricted)
     if full.is_hidden and full.k_states != restricted.k_states:
         raise NotNested(
-            "The fits have different numbers of states, for which the chi-squared law fails. Use test_states()."
+            "The fits have different numbers of states, for which the chi-squared law fails. Use "
+            "test_states()."
         )
     if full.states != restricted.states or not np.array_equal(
         full.space.permitted, restricted.space.permitted
@@ -81,11 +85,13 @@ def check_same_kind(full: Any, restricted: Any) -> None:
                 "allowed"
             ) != other.family.options().get("allowed"):
                 raise NotNested(
-                    f"The fits are not nested: they give {one.name!r} different families or masks. Compare their AIC."
+                    f"The fits are not nested: they give {one.name!r} different families or masks. Compare "
+                    "their AIC."
                 )
         if full.order < restricted.order:
             raise NotNested(
-                "The fits are not nested: the restricted one has the higher order. Call this on the larger fit."
+                "The fits are not nested: the restricted one has the higher order. Call this on the larger "
+                "fit."
             )
     elif full.options["link"] != restricted.options["link"] or (
         full.is_ordinal != restricted.is_ordinal and len(full.space) > 2
@@ -152,7 +158,8 @@ def _range(matrix: Array) -> tuple[Array, Array]:
 
 
 def nest(full: "PanelResults", restricted: "PanelResults") -> Nesting:
-    """For fits of the same rows. Raises ``NotNested`` unless the restricted model is a case of the full one."""
+    """For fits of the same rows. Raises ``NotNested`` unless the restricted model is a case of the full
+    one."""
     large, small = full.model, restricted.model
     check_same_kind(large, small)
     views, theirs = large.views(None, large), small.views(restricted.estimate, large)
@@ -186,8 +193,9 @@ def nest(full: "PanelResults", restricted: "PanelResults") -> Nesting:
     )
     if (left_over > 1e-7 * (1 + np.diagonal(norms)[:-1])).any() or unmatched:
         raise NotNested(
-            "The fits are not nested: the restricted one has terms or values that the other cannot reproduce, or they "
-            "are of different data. Call this on the larger fit, or compare their AIC with tm.compare."
+            "The fits are not nested: the restricted one has terms or values that the other cannot "
+            "reproduce, or they are of different data. Call this on the larger fit, or compare their AIC "
+            "with tm.compare."
         )
     if restricted.estimate.drift.any():
         own, _, other = _grams(large, small, pairs, positive=True)

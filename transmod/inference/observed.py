@@ -28,7 +28,7 @@ def predicted(model: "MarkovLogit", params: Array) -> Array:
         probs[rows.direct] = model.link.probs(eta, rows.origin).T[design.index]
     else:
         probs = filtering.state_probs(model, params, "predicted")
-        unknown = np.isnan(matrix).any(axis=0)[design.index[: rows.feasible.sum()]]
+        unknown = np.isnan(matrix.sum(axis=0))[design.index[: rows.feasible.sum()]]
         probs[rows.summed[np.nonzero(rows.feasible)[0][unknown]]] = np.nan
     probs[probs.min(axis=1) < -1e-7] = np.nan  # Nonproportional thresholds have crossed.
     probs[probs < ZERO] = 0
@@ -80,8 +80,8 @@ def residuals(
 ) -> pd.Series | pd.DataFrame:
     """``"pearson"`` or ``"deviance"`` residuals of the one-step predictions, in the caller's rows.
 
-    With more than two states, Pearson residuals have a column for each. Deviance residuals carry the sign of the
-    observed state's distance from the expected one, if the states are two or ordered.
+    With more than two states, Pearson residuals have a column for each. Deviance residuals carry the sign of
+    the observed state's distance from the expected one, if the states are two or ordered.
     """
     model, rows, codes, probs = _observed_rows(results, data)
     panel, size = model.sample.panel, len(model.space)
@@ -109,7 +109,8 @@ def normal_scores(lower: Array, upper: Array, rng: np.random.Generator) -> Array
 
 
 def pseudo_residuals(results: "MarkovLogitResults", data: Any = None, *, rng: Any = None) -> pd.DataFrame:
-    """Randomised quantile residuals of the one-step predictions, which are standard normal under the model."""
+    """Randomised quantile residuals of the one-step predictions, which are standard normal under the
+    model."""
     model, rows, codes, probs = _observed_rows(results, data)
     each, panel = np.arange(len(rows)), model.sample.panel
     upper = np.cumsum(probs, axis=1)[each, codes]

@@ -19,9 +19,11 @@ import pandas as pd
 
 from transmod.arrays import Array
 from transmod.chain import summaries
-from transmod.checks import check_count, check_limit
+from transmod.checks import check_count
+from transmod.estimation import posterior
 from transmod.inference import chains, scenarios
-from transmod.inference.chains import crossed, explained, history_index
+from transmod.inference.chains import crossed, explained, history_index, state_index
+from transmod.inference.horizon import over_steps
 from transmod.inference.scenarios import At, Population, answer_at
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, OfParams
@@ -29,10 +31,6 @@ from transmod.inference.uncertainty import Answer, OfParams
 if TYPE_CHECKING:
     from transmod.models.base import PanelModel
     from transmod.models.results import PanelResults
-
-
-def _states(model: "PanelModel", name: str = "state", which: Any = slice(None)) -> pd.Index:
-    return pd.Index(model.space.labels, name=name, tupleize_cols=False)[which]
 
 
 def _of_matrix(
@@ -58,7 +56,7 @@ def one_step(results: "PanelResults", at: At) -> Answer:
     value, function = _of_matrix(
         results, at, "moves", lambda probs: probs[:, :, listed].reshape(*probs.shape[:2], -1)
     )
-    return Answer(crossed(history_index(model, listed), _states(model, "to")), value, function, 0.0, 1.0)
+    return Answer(crossed(history_index(model, listed), state_index(model, "to")), value, function, 0.0, 1.0)
 
 
 def _warn_of_unknown_rows(model: "PanelModel", estimates: Array) -> None:
@@ -70,125 +68,6 @@ def _warn_of_unknown_rows(model: "PanelModel", estimates: Array) -> None:
             chains.unknown_row_message(model, np.flatnonzero(model.space.possible)[np.argmax(unknown)]),
             stacklevel=3,
         )
-
-
-def _over_steps(
-    results: "PanelResults",
-    at: At,
-    path: Any,
-    horizon: int,
-    start: Array | None,
-    summary: Callable[[list[Array]], Array],
-) -> tuple[Array, OfParams]:
-    """Average a function of the (node, row, start, state) laws at each step. ``start`` is (start, history) laws."""
-    model, space = results.model, results.model.space
-    path = _read_path(model, path, horizon)
-    modelled = start is None and model.is_hidden
-    parts = ["transition", *(["initial"] if modelled and "initial" in model.designs else [])]
-    variables = scenarios.covariates(model, parts)
-    clocked = [
-        item
-        for item in scenarios.timed(model, scenarios.covariates(model, ["transition"]))
-        if scenarios.key_for(item, path) is None
-    ]
-    extras = ["history"] * (start is None and not modelled) + ["clock"] * bool(
-        clocked and clocked[0].column not in at
-    )
-    # A path's first value stands in for the start only where nothing else reads it.
-    begun = {
-        key: next(iter(route))
-        for key, route in path.items()
-        if not modelled and not any(item.column == key and item.steps for item in variables)
-    }
-    rows = scenarios.population(model, variables, {**begun, **at}, "first", extras)
-    nodes, weights = scenarios.prior_nodes(model, parts)
-    n_tables = horizon if path or clocked else 1
-
-    def prepare(some: Population) -> OfParams:
-        values = scenarios.by_step(model, some, at, path, horizon) if path or clocked else some.values
-        probs = chains.transitions(model, values, n_tables * len(some), nodes)
-        firsts = chains.first_histories(model, some.values, len(some), nodes) if modelled else None
-
-        def of_params(params: Array) -> Array:
-            tables = probs(params)
-            tables = np.ascontiguousarray(
-                tables.reshape(len(tables), n_tables, len(some), *tables.shape[2:]).swapaxes(0, 1)
-            )
-            if firsts is not None:
-                law = firsts(params)[:, :, None]
-            else:
-                law = (
-                    start
-                    if start is not None
-                    else (some.extras["history"][:, None, None] == np.arange(len(space.histories))).astype(
-                        float
-                    )
-                )
-            laws = []
-            for step in range(horizon):
-                law = summaries.advance(law, tables[min(step, n_tables - 1)])
-                laws.append(law)
-            return summary(laws)
-
-        return of_params
-
-    with explained(model):
-        return scenarios.average(
-            results, rows, weights, prepare, len(space.histories) * (len(space) * n_tables + horizon)
-        )
-
-
-def _read_path(model: "PanelModel", path: Any, horizon: int) -> At:
-    check_limit("steps of horizon", horizon, "For the long run, use stationary() or absorption().")
-    path = {} if path is None else dict(path.items()) if isinstance(path, Mapping | pd.DataFrame) else None
-    if path is None or any(
-        np.shape(route) != (horizon,) or pd.isna(np.asarray(route)).any() for route in path.values()
-    ):
-        raise ValueError(f"path must give each of its covariates one value for each of the {horizon} steps.")
-    scenarios.check_keys(model, path, "path")
-    return path
-
-
-def read_start(model: "PanelModel", start: Any) -> Array | None:
-    """A (1, history) law, from a state, a history, or a law of either."""
-    space = model.space
-    if start is None:
-        return None
-    start = start.to_dict() if isinstance(start, pd.Series) else start
-    is_history = isinstance(start, tuple) or (
-        isinstance(start, list)
-        and len(start) == space.depth > 1
-        and all(item in space.labels and not isinstance(item, float) for item in start)
-    )
-    if is_history and len(start) == max(space.depth, 1):
-        start = {tuple(start): 1.0}
-    elif not isinstance(start, Mapping) and not np.ndim(start):
-        start = {start: 1.0}
-    elif not isinstance(start, Mapping):
-        by_history = len(start) == len(space.histories)
-        labels = (
-            [space.history_label(history) for history in range(len(space.histories))]
-            if by_history
-            else space.labels
-        )
-        if len(start) != len(labels) or any(isinstance(item, str) for item in start):
-            raise ValueError(
-                f"start must be a state, a tuple of {max(space.depth, 1)} states, or a law of the {len(space)} states."
-            )
-        start = dict(zip(labels, start, strict=True))
-    law = np.zeros(len(space.histories))
-    for key, share in start.items():
-        states = (
-            key
-            if isinstance(key, tuple) and len(key) == space.histories.shape[1]
-            else (key,) * space.histories.shape[1]
-        )
-        law[(space.histories == [space.code(state, "start") for state in states]).all(axis=1)] += share
-    if law.min() < 0 or abs(law.sum() - 1) > 0.011 or law[~space.possible].any():
-        raise ValueError(
-            "start must be a law: not negative, summing to one, and with no forbidden move in a history."
-        )
-    return np.asarray(law[None] / law.sum())
 
 
 def _known_histories(results: "PanelResults", at: At) -> Array:
@@ -212,8 +91,9 @@ def transition_probs(
 ) -> Table:
     """The probability of each state ``steps`` later, indexed by ``from`` and ``to``.
 
-    In a chain of higher order ``from`` is a tuple of states, oldest first. One step is averaged over the fitted
-    rows, and more over the groups' first rows. A row that the data say nothing about is NaN, with a warning.
+    In a chain of higher order ``from`` is a tuple of states, oldest first. One step is averaged over the
+    fitted rows, and more over the groups' first rows. A row that the data say nothing about is NaN, with a
+    warning.
     """
     if check_count("steps", steps) == 1 and path is None:
         if (
@@ -231,7 +111,7 @@ def transition_probs(
 
 def _several_steps(results: "PanelResults", at: At, path: Any, steps: int) -> Answer:
     model, known = results.model, _known_histories(results, at)
-    value, function = _over_steps(
+    value, function = over_steps(
         results,
         at,
         path,
@@ -240,7 +120,11 @@ def _several_steps(results: "PanelResults", at: At, path: Any, steps: int) -> An
         lambda laws: summaries.by_state(laws[-1], len(model.space)).reshape(*laws[-1].shape[:2], -1),
     )
     return Answer(
-        crossed(history_index(model, np.flatnonzero(known)), _states(model, "to")), value, function, 0.0, 1.0
+        crossed(history_index(model, np.flatnonzero(known)), state_index(model, "to")),
+        value,
+        function,
+        0.0,
+        1.0,
     )
 
 
@@ -249,14 +133,14 @@ def transition_matrix(
 ) -> pd.DataFrame:
     """The estimates of ``transition_probs`` as a matrix, with the origin in rows.
 
-    ``group`` gives one subject's own matrix: at its rows' covariates, and averaged over its random effects given
-    its data.
+    ``group`` gives one subject's own matrix: at its rows' covariates, and averaged over its random effects
+    given its data.
     """
     model = results.model
     if group is not None:
         if steps != 1 or path is not None:
             raise ValueError("group= gives the matrix of one step.")
-        return results.own_matrix(group, at or {})
+        return _own_matrix(results, group, at or {})
     if (
         (at is None or (isinstance(at, Mapping) and not any(map(np.ndim, at.values()))))
         and steps == 1
@@ -273,7 +157,9 @@ def transition_matrix(
         estimates = transition_probs(results, at, steps, path=path)["estimate"]
     size = len(model.space)
     return pd.DataFrame(
-        estimates.to_numpy().reshape(-1, size), estimates.index[::size].droplevel(-1), _states(model, "to")
+        estimates.to_numpy().reshape(-1, size),
+        estimates.index[::size].droplevel(-1),
+        state_index(model, "to"),
     )
 
 
@@ -296,7 +182,8 @@ def initial_probs(results: "PanelResults", at: Any = None, *, contrast: Any = No
         if model.initial == "conditional":
             if one:
                 raise ValueError(
-                    "The fit conditions on the first states. To relate them to covariates, give initial= a formula."
+                    "The fit conditions on the first states. To relate them to covariates, give initial= a "
+                    "formula."
                 )
             rows = scenarios.population(model, [], {}, "first", ["history"])
             shares = rows.weights @ first_state[rows.extras["history"]]
@@ -304,7 +191,7 @@ def initial_probs(results: "PanelResults", at: Any = None, *, contrast: Any = No
             weights, counts = model.sample.weights.group[groups], model.sample.weights.frequency[groups]
             size = weights.sum() ** 2 / (weights**2 / np.maximum(counts, 1e-300)).sum()
             return Answer(
-                _states(model), shares, lambda _: shares, 0.0, 1.0, np.sqrt(shares * (1 - shares) / size)
+                state_index(model), shares, lambda _: shares, 0.0, 1.0, np.sqrt(shares * (1 - shares) / size)
             )
         part = "initial" if "initial" in model.designs else "transition"
         rows = scenarios.population(model, scenarios.covariates(model, [part]), one, "initial")
@@ -315,7 +202,7 @@ def initial_probs(results: "PanelResults", at: Any = None, *, contrast: Any = No
             return lambda params: laws(params) @ first_state
 
         return Answer(
-            _states(model),
+            state_index(model),
             *scenarios.average(results, rows, weights, prepare, len(first_state) ** 2),
             0.0,
             1.0,
@@ -331,8 +218,8 @@ def _long_run(
     for variable in scenarios.timed(model, scenarios.covariates(model, ["transition"])):
         if variable.column not in at:
             raise ValueError(
-                f"The chain changes with time, through {variable.column!r}, so it has no {what}. Use occupancy(), or "
-                f"freeze the matrix with at={{{variable.column!r}: value}}."
+                f"The chain changes with time, through {variable.column!r}, so it has no {what}. Use "
+                f"occupancy(), or freeze the matrix with at={{{variable.column!r}: value}}."
             )
     with explained(model):
         return _of_matrix(results, at, "first", summary)
@@ -350,18 +237,19 @@ def stationary(results: "PanelResults", at: Any = None, *, contrast: Any = None,
             "stationary law",
             lambda probs: summaries.by_state(summaries.stationary(probs, known), size),
         )
-        return Answer(_states(results.model), *found, 0.0, 1.0)
+        return Answer(state_index(results.model), *found, 0.0, 1.0)
 
     return answer_at(results, question, at, contrast, options)
 
 
 def sojourn(results: "PanelResults", at: Any = None, *, contrast: Any = None, **options: Any) -> Table:
-    """The expected number of steps in one stay, indexed by ``state``. It is infinite in an absorbing state."""
+    """The expected number of steps in one stay, indexed by ``state``. It is infinite in an absorbing
+    state."""
 
     def question(one: At) -> Answer:
         known = _known_histories(results, one)
         found = _long_run(results, one, "single sojourn time", lambda probs: summaries.sojourn(probs, known))
-        return Answer(_states(results.model), *found, 1.0)
+        return Answer(state_index(results.model), *found, 1.0)
 
     return answer_at(results, question, at, contrast, options)
 
@@ -369,7 +257,8 @@ def sojourn(results: "PanelResults", at: Any = None, *, contrast: Any = None, **
 def first_passage(
     results: "PanelResults", to: Any, at: Any = None, *, contrast: Any = None, **options: Any
 ) -> Table:
-    """The expected steps until the chain first reaches a state, or any of a list, indexed by the other states.
+    """The expected steps until the chain first reaches a state, or any of a list, indexed by the other
+    states.
 
     It is infinite where the chain may never get there.
     """
@@ -397,7 +286,8 @@ def absorption(results: "PanelResults", at: Any = None, *, contrast: Any = None,
     model, space = results.model, results.model.space
     if not space.absorbing.any():
         raise ValueError(
-            "The model has no absorbing state. Name those that are never left in absorbing=, or use stationary()."
+            "The model has no absorbing state. Name those that are never left in absorbing=, or use "
+            "stationary()."
         )
     ends = space.histories[:, -1:] == np.flatnonzero(space.absorbing)
 
@@ -410,7 +300,7 @@ def absorption(results: "PanelResults", at: Any = None, *, contrast: Any = None,
             lambda probs: summaries.absorption(probs, sources, ends).reshape(*probs.shape[:2], -1),
         )
         return Answer(
-            crossed(history_index(model, np.flatnonzero(sources)), _states(model, "to", space.absorbing)),
+            crossed(history_index(model, np.flatnonzero(sources)), state_index(model, "to", space.absorbing)),
             *found,
             0.0,
             1.0,
@@ -419,62 +309,37 @@ def absorption(results: "PanelResults", at: Any = None, *, contrast: Any = None,
     return answer_at(results, question, at, contrast, options)
 
 
-def occupancy(
-    results: "PanelResults",
-    horizon: int,
-    start: Any = None,
-    at: Any = None,
-    *,
-    path: Any = None,
-    contrast: Any = None,
-    **options: Any,
-) -> Table:
-    """The probability of each state at steps 1 to ``horizon`` after the start, indexed by ``step`` and ``state``.
-
-    ``start`` is a state, a tuple of states (oldest first) or a law. By default it is the groups' own first states,
-    which for a hidden chain is their fitted law. Terms in time advance, from the time of the first move if ``at``
-    names one. ``path`` gives other covariates by step.
-    """
-    model, law = results.model, read_start(results.model, start)
-    index = crossed(pd.RangeIndex(1, check_count("horizon", horizon) + 1, name="step"), _states(model))
-
-    def summary(laws: list[Array]) -> Array:
-        return summaries.by_state(np.concatenate(laws, axis=2), len(model.space)).reshape(
-            *laws[0].shape[:2], -1
+def _own_matrix(results: "PanelResults", group: Any, at: At) -> pd.DataFrame:
+    model, sample, point = results.model, results.model.sample, results.estimate.point
+    scenarios.check_keys(model, at, "at")
+    labels = sample.units.labels
+    if group not in labels:
+        raise ValueError(f"There is no {labels.name} {group!r} in the data.")
+    unit, nodes, weights = labels.get_loc(group), None, np.ones(1)
+    rows = sample.moves[sample.units.of_group[sample.panel.group[sample.moves]] == unit]
+    variables = scenarios.covariates(model, ["transition"])
+    if len(rows) == 0 and not all(scenarios.key_for(item, at) for item in variables):
+        raise ValueError(
+            f"{labels.name} {group!r} has no modelled move to take covariates from. Give them in at=."
         )
-
-    return answer_at(
-        results,
-        lambda one: Answer(index, *_over_steps(results, one, path, horizon, law, summary), 0.0, 1.0),
-        at,
-        contrast,
-        options,
-    )
-
-
-def time_in_state(
-    results: "PanelResults",
-    horizon: int,
-    start: Any = None,
-    at: Any = None,
-    *,
-    path: Any = None,
-    contrast: Any = None,
-    **options: Any,
-) -> Table:
-    """The expected number of steps 1 to ``horizon`` spent in each state: ``occupancy`` summed over the steps."""
-    model, law = results.model, read_start(results.model, start)
-    check_count("horizon", horizon)
-
-    def summary(laws: list[Array]) -> Array:
-        return summaries.by_state(sum(laws[1:], laws[0])[:, :, 0], len(model.space))
-
-    return answer_at(
-        results,
-        lambda one: Answer(
-            _states(model), *_over_steps(results, one, path, horizon, law, summary), 0.0, float(horizon)
-        ),
-        at,
-        contrast,
-        options,
+    n_rows = max(len(rows), 1) if variables else 1
+    values = {
+        item: sample.values[item].take(rows)
+        if (key := scenarios.key_for(item, at)) is None
+        else scenarios.constant(model, item, at[key], n_rows)
+        for item in variables
+    }
+    with np.errstate(all="ignore"):
+        if model.layout.random:
+            integrand, theta = model.integrand_at(point)
+            if integrand.likelihood.sizes[unit]:
+                ((_, nodes, weights),) = posterior.weighted_nodes(integrand.take(np.array([unit])), theta)
+            else:
+                nodes, weights = scenarios.prior_nodes(model, ["transition"])
+        probs = chains.transitions(model, values, n_rows, nodes)(point).mean(axis=1)
+    listed = np.flatnonzero(model.space.possible)
+    return pd.DataFrame(
+        (probs * weights.reshape(-1, 1, 1)).sum(axis=0)[listed],
+        history_index(model, listed),
+        pd.Index(model.states, name="to"),
     )

@@ -34,7 +34,8 @@ def _run(
 
 
 def replicate(task: Task, count: int, rng: Any, n_jobs: int | None, progress: bool) -> list[Any]:
-    """``task(number, rng)`` for each replicate, or None where it cannot be fitted. The default seed is fixed."""
+    """``task(number, rng)`` for each replicate, or None where it cannot be fitted. The default seed is
+    fixed."""
     from joblib import Parallel, delayed, effective_n_jobs
 
     numbered = list(enumerate(np.random.default_rng(0 if rng is None else rng).spawn(count)))
@@ -91,11 +92,15 @@ class Bootstrap:
         """The estimates with their bootstrap errors and intervals."""
         return Table({"estimate": self.estimate, "se": self.bse, **self.conf_int(alpha)})
 
+    @property
+    def _title(self) -> str:
+        return f"Bootstrap of {len(self.params):,} replicates; {self.n_failed:,} more failed"
+
     def __repr__(self) -> str:
-        return f"Bootstrap of {len(self.params):,} replicates; {self.n_failed:,} more failed\n{self.summary_frame()}"
+        return f"{self._title}\n{self.summary_frame()}"
 
     def _repr_html_(self) -> str:
-        return f"<p>Bootstrap of {len(self.params):,} replicates; {self.n_failed:,} more failed</p>{self.summary_frame().to_html()}"
+        return f"<p>{self._title}</p>{self.summary_frame().to_html()}"
 
 
 def _statistic(results: Any, statistic: Callable[[Any], Any] | None) -> pd.Series:

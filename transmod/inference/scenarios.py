@@ -238,8 +238,8 @@ def average(
 ) -> tuple[Array, OfParams]:
     """The average of (node, row, cell) answers at the estimate, and a function for its errors.
 
-    ``cost`` is roughly the numbers that one row needs. The function averages over a sample of many rows, since it
-    is called twice for each parameter.
+    ``cost`` is roughly the numbers that one row needs. The function averages over a sample of many rows,
+    since it is called twice for each parameter.
     """
 
     def averaged(some: Population) -> OfParams:

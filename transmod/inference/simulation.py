@@ -16,7 +16,7 @@ from transmod.data.variables import PanelValues
 from transmod.estimation.likelihood import in_threads
 from transmod.families import Binomial
 from transmod.inference import chains, scenarios
-from transmod.inference.quantities import read_start
+from transmod.inference.horizon import read_start
 from transmod.models.responses import response_column
 from transmod.models.sample import Units, Weights
 
@@ -38,8 +38,8 @@ def simulate(
         A new design: groups, times and covariates. Every row gets an outcome. By default the fitted rows are
         used, and an outcome that was missing stays missing. A group of frequency weight w becomes w groups.
     start : state, tuple or law, optional
-        The first states. By default they are drawn from the model. If it conditions on them they are kept from
-        the data, or where the data have none drawn from those of the fit.
+        The first states. By default they are drawn from the model. If it conditions on them they are kept
+        from the data, or where the data have none drawn from those of the fit.
     rng : int or Generator, optional
         The source of randomness.
 
@@ -72,7 +72,7 @@ def _one_row_per_subject(model: "PanelModel", frame: pd.DataFrame) -> pd.DataFra
         raise ValueError(
             f"Simulation needs whole numbers in {name!r}, since each stands for that many subjects."
         )
-    check_limit("unobserved steps", copies @ np.diff(panel.starts), "Simulate on a smaller design.")
+    check_limit("unobserved steps", float(copies @ np.diff(panel.starts)), "Simulate on a smaller design.")
     groups = np.repeat(np.arange(len(copies)), copies.astype(int))
     lengths, serial = np.diff(panel.starts)[groups], ranges(0 * copies.astype(int), copies.astype(int))
     keys = [key for key in frame.index.names if key is not None and key not in frame.columns]
@@ -117,7 +117,7 @@ def _observed(
     keep_missing: bool,
     rng: np.random.Generator,
 ) -> dict[str, Any]:
-    model: MarkovLogit = results.model  # type: ignore[assignment]
+    model: MarkovLogit = results.model
     space, point, name, depth = model.space, results.estimate.point, model.outcome, model.space.depth
     panel = _panel_of(model, frame)
     has_outcome = name in columns.column_names(frame)
@@ -155,7 +155,8 @@ def _observed(
         codes[heads[inside] + step] = space.histories[firsts[inside], step]
     values.outcomes[name], values.entry = columns.categorical(codes, space.labels, ordered=True), heads
 
-    # A step whose covariates are unknown is left out of any refit, so a neighbour's may carry the chain over it.
+    # A step whose covariates are unknown is left out of any refit, so a neighbour's may carry the chain over
+    # it.
     variables = scenarios.covariates(model, ["transition"])
     moving = np.arange(len(panel)) >= (heads + depth)[panel.group]
     present = values.present(variables) & moving
@@ -221,9 +222,11 @@ def _first_laws(
             raise ValueError(
                 f"The first state needs {', '.join(map(str, variables))} at each group's first row."
             )
-        return chains.first_histories(model, subset(values, rows, variables), len(rows), nodes, units)(
-            results.estimate.point
-        )[0]
+        return np.asarray(
+            chains.first_histories(model, subset(values, rows, variables), len(rows), nodes, units)(
+                results.estimate.point
+            )[0]
+        )
     if law is None:
         fitted = scenarios.population(model, [], {}, "first", ["history"])
         law = np.bincount(fitted.extras["history"], fitted.weights, len(model.space.histories))
@@ -247,7 +250,8 @@ def feedback(model: "HMMPooled", parts: list[str]) -> list[Variable]:
         found and any(set(r.names) != set(r.columns(model.spec.scope)) for r in model.responses)
     ):
         raise ValueError(
-            "Simulation feeds back only lag() of a response that is a column. Compute the response in the data first."
+            "Simulation feeds back only lag() of a response that is a column. Compute the response in the "
+            "data first."
         )
     return found
 
@@ -259,7 +263,7 @@ def _hidden(
     keep_missing: bool,
     rng: np.random.Generator,
 ) -> dict[str, Any]:
-    fitted: HMMPooled = results.model  # type: ignore[assignment]
+    fitted: HMMPooled = results.model
     point = results.estimate.point
     own = fitted.has_data and frame is fitted.panel.frame
     if own:
@@ -308,7 +312,8 @@ def _hidden(
 
 
 def _revealed(model: "HMMPooled", states: Array, known: Array) -> Array:
-    """Known states for simulated rows: in the same rows, or always for absorbing states if only those were known."""
+    """Known states for simulated rows: in the same rows, or always for absorbing states if only those were
+    known."""
     seen = np.unique(known[(known >= 0) & (known < model.k_states)])
     if len(seen) and model.space.absorbing[seen].all():
         return np.where(
@@ -343,7 +348,7 @@ def run_forward(
     histories = np.repeat(firsts, np.diff(starts))
 
     def next_laws(at: Array, known: dict[Variable, Any]) -> Array:
-        return chains.transitions(model, known, len(at), nodes, unit[at])(params)[0]
+        return np.asarray(chains.transitions(model, known, len(at), nodes, unit[at])(params)[0])
 
     stepwise = bool(feedback(model, ["transition"]))
     if not stepwise and (later := np.flatnonzero(place > 0)).size:

@@ -17,7 +17,7 @@ from transmod.data.formula import Formula, Term, parse, quote
 from transmod.inference import hidden
 from transmod.inference.common_rows import common_models, with_first_states
 from transmod.inference.comparison import sequence_table
-from transmod.inference.likelihood_ratio import TestOptions, lr_test, refusal, wald_between
+from transmod.inference.likelihood_ratio import LROptions, lr_test, refusal, wald_between
 from transmod.inference.nesting import nest
 from transmod.inference.resampling import replicate
 from transmod.inference.tables import LRTest, Table
@@ -100,13 +100,13 @@ def test_order(
 ) -> Table:
     """Fit each order from 0 to ``max_order`` on the same rows, and test each against the one before.
 
-    Lower orders drop the terms that hold deeper lags. Higher ones cross each new lag with the terms that hold the
-    last, or with ``saturated=False`` add it alone. With random effects, every fit conditions on all the held-back
-    outcomes through ``first(y)``. By default ``max_order`` is one above the fit's, and for a hidden chain at most 2.
-    The other options are those of ``compare_lr_test``.
+    Lower orders drop the terms that hold deeper lags. Higher ones cross each new lag with the terms that hold
+    the last, or with ``saturated=False`` add it alone. With random effects, every fit conditions on all the
+    held-back outcomes through ``first(y)``. By default ``max_order`` is one above the fit's, and for a hidden
+    chain at most 2. The other options are those of ``compare_lr_test``.
     """
     model: Any = results.model
-    settings = TestOptions.read(options)
+    settings = LROptions.read(options)
     top = check_count(
         "max_order",
         (min(model.order + 1, 2) if model.is_hidden else model.order + 1) if max_order is None else max_order,
@@ -138,13 +138,13 @@ class Periods:
 def test_homogeneity(results: "PanelResults", periods: int | None = None, **options: Any) -> LRTest:
     """Test whether the transition probabilities change with time.
 
-    The null model is this one without its terms in time. The alternative adds a separate intercept, and separate
-    effects of the history, for each time. With ``periods`` it does so for that many stretches with equal numbers of
-    moves, which is the default (10, or 4 for a hidden chain) where single times hold too few. Under cluster errors
-    the test is Wald's. The other options are those of ``compare_lr_test``.
+    The null model is this one without its terms in time. The alternative adds a separate intercept, and
+    separate effects of the history, for each time. With ``periods`` it does so for that many stretches with
+    equal numbers of moves, which is the default (10, or 4 for a hidden chain) where single times hold too
+    few. Under cluster errors the test is Wald's. The other options are those of ``compare_lr_test``.
     """
     model: Any = results.model
-    settings = TestOptions.read(options)
+    settings = LROptions.read(options)
     if results.record["constraints"] is not None:
         raise ValueError(
             "Constraints do not carry over to a chain that changes with time. Test the unconstrained fit."
@@ -248,8 +248,8 @@ def test_states(
     Returns
     -------
     DataFrame
-        Indexed by ``k_states``: ``llf``, ``k_params``, ``aic``, ``bic``, ``icl`` (BIC plus twice the entropy of the
-        states), ``cv_llf``, and ``lr`` with its ``pvalue`` and ``n_failed`` replicates.
+        Indexed by ``k_states``: ``llf``, ``k_params``, ``aic``, ``bic``, ``icl`` (BIC plus twice the entropy
+        of the states), ``cv_llf``, and ``lr`` with its ``pvalue`` and ``n_failed`` replicates.
     """
     model: Any = results.model
     if model.is_labelled or results.record["constraints"] is not None:
@@ -275,7 +275,7 @@ def test_states(
             for name in ("nobs", "llf", "k_params", "aic", "bic")
         }
     )
-    table["icl"] = table["bic"] + [2 * hidden.entropy(fit.model, fit.estimate.point) for fit in fits.values()]  # type: ignore[arg-type]
+    table["icl"] = table["bic"] + [2 * hidden.entropy(fit.model, fit.estimate.point) for fit in fits.values()]
     n_units = len(model.sample.units.labels)
     folds = next(streams).permutation(n_units) % min(check_count("n_folds", n_folds, 2), n_units)
     table[["cv_llf", "lr", "pvalue", "n_failed"]] = np.nan

@@ -32,7 +32,8 @@ class Answer:
     low: Array | float = -np.inf
     high: Array | float = np.inf
     se: Array | None = None
-    """Given only where a formula is quicker than differences, or the cells are no function of the parameters."""
+    """Given only where a formula is quicker than differences, or the cells are no function of the
+    parameters."""
 
     def minus(self, other: "Answer", divisor: float = 1.0) -> "Answer":
         width = (self.high - self.low) / divisor

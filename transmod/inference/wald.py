@@ -56,8 +56,8 @@ def wald_statistic(estimate: Estimate, left: Array, right: Array | float = 0.0) 
 def t_test(results: "PanelResults", r_matrix: Any, use_t: bool | None = None) -> Any:
     """Test linear hypotheses one at a time, such as ``"smoke = 0, age = 2 * dose"``.
 
-    Returns statsmodels' ``ContrastResults``. A finite combination of infinite coefficients is tested as usual,
-    and one that the data do not determine has a NaN error.
+    Returns statsmodels' ``ContrastResults``. A finite combination of infinite coefficients is tested as
+    usual, and one that the data do not determine has a NaN error.
     """
     left, right = linear_hypothesis(results.model.layout.names, r_matrix, results.model.learned["omitted"])
     estimate = results.estimate
@@ -113,8 +113,9 @@ def term_columns(results: "PanelResults") -> dict[str, tuple[str, str, list[int]
 def wald_test_terms(results: "PanelResults", skip_single: bool = False, scalar: bool = True) -> Table:
     """A Wald test of each term of each formula, over all of the term's equations.
 
-    Infinite coefficients are left out of a test, and ``df_constraint`` counts the rest. ``skip_single`` leaves out
-    terms with one coefficient. The table also answers to statsmodels' ``.table`` and ``.summary_frame()``.
+    Infinite coefficients are left out of a test, and ``df_constraint`` counts the rest. ``skip_single``
+    leaves out terms with one coefficient. The table also answers to statsmodels' ``.table`` and
+    ``.summary_frame()``.
     """
     rows = {}
     for label, (_, _, numbers) in term_columns(results).items():

@@ -1,8 +1,6 @@
 """What the two models share: construction, the likelihood's public face, and the steps of a fit."""
 
-import copy
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -13,53 +11,26 @@ from statsmodels.base.data import handle_data
 from statsmodels.base.model import LikelihoodModel
 
 from transmod.arrays import Array
-from transmod.chain.links import Link
 from transmod.checks import check_choice, check_limit, check_options
 from transmod.data import columns
 from transmod.data.design import Design
 from transmod.data.factors import Factor, Scope, Values, Variable
-from transmod.data.formula import Formula, parse
+from transmod.data.formula import Formula
 from transmod.data.panel import Panel
-from transmod.estimation.basis import Basis
 from transmod.estimation.coordinates import Coordinates
-from transmod.estimation.effects import Integrand
 from transmod.estimation.estimate import Estimate
-from transmod.estimation.laws import Law, Start
-from transmod.estimation.likelihood import Evaluation, Likelihood, Source
+from transmod.estimation.laws import Start
 from transmod.estimation.optimise import Optimum
-from transmod.estimation.predictors import Predictors
-from transmod.models import fitting, marginal
+from transmod.models import copies, fitting, marginal
 from transmod.models.layout import Layout, Part
 from transmod.models.sample import Sample
+from transmod.models.spec import COLUMN_OPTIONS, Spec
 from transmod.models.states import StateSpace
 from transmod.models.views import View
-
-COMMON_OPTIONS: dict[str, Any] = {
-    "groups": None,
-    "time": None,
-    "step": None,
-    "tolerance": None,
-    "absorbing": None,
-    "forbidden": None,
-    "censored": None,
-    "freq_weights": None,
-    "sampling_weights": None,
-    "correlated": None,
-    "missing": "drop",
-}
-COLUMN_OPTIONS = ("groups", "time", "freq_weights", "sampling_weights", "known_states")
+from transmod.models.working import WorkingModel
 
 
-@dataclass(frozen=True)
-class Spec:
-    """A model as the caller described it."""
-
-    formula: str | list[str]
-    options: dict[str, Any]
-    scope: Scope
-
-
-class PanelModel(LikelihoodModel):  # type: ignore[misc]
+class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
     """The base of ``MarkovLogit`` and ``HMMPooled``.
 
     A model is its ``spec``, what it has ``learned`` from the first data it saw (states, levels, knots, which
@@ -69,7 +40,6 @@ class PanelModel(LikelihoodModel):  # type: ignore[misc]
     defaults: ClassVar[dict[str, Any]]
     results_class: ClassVar[Any]
     space: StateSpace
-    link: Link
     order: int
     initial: str
     is_hidden: ClassVar[bool]
@@ -101,23 +71,8 @@ class PanelModel(LikelihoodModel):  # type: ignore[misc]
 
     def _from_frame(self, formula: Any, frame: pd.DataFrame, options: dict[str, Any], namespace: Any) -> None:
         check_options(options, self.defaults)
-        options = {**self.defaults, **options}
-        for name in COLUMN_OPTIONS:
-            if not isinstance(options.get(name), Hashable) or isinstance(options.get(name), tuple):
-                options[name] = attach(frame, name, options[name])
-        scope = Scope([name for name in columns.column_names(frame) if isinstance(name, str)])
-        spec = Spec(
-            formula if isinstance(formula, str) else copy.copy(formula), copy.deepcopy(options), scope
-        )
-        scope.capture(self._formulas(spec), namespace)
-        for name, value in list(scope.objects.items()):
-            # A vector from outside the data must be sorted with its rows.
-            if isinstance(value, pd.Series | np.ndarray) and value.shape == (len(frame),):
-                scope.columns.append(attach(frame, name, scope.objects.pop(name)))
-            elif isinstance(value, pd.DataFrame):
-                raise ValueError(
-                    f"The formula names the frame {name!r}. Refer to the data's columns by their names alone."
-                )
+        spec = Spec.read(formula, frame, {**self.defaults, **options})
+        spec.capture(self._formulas(spec), frame, namespace)
         self._initialise(spec, frame, {})
 
     @classmethod
@@ -142,7 +97,8 @@ class PanelModel(LikelihoodModel):  # type: ignore[misc]
         self.is_new = not learned
         self.learned = learned or {"designs": {}}
         self.only, self.every_row = only, every_row
-        """The rows that a comparison keeps; and whether rows without an outcome are wanted, for prediction."""
+        """The rows that a comparison keeps; and whether rows without an outcome are wanted, for
+        prediction."""
         self.lenient = spec.scope.columns if lenient else []
         self.designs: dict[str, Design] = {}
         self.finite_points: dict[bytes, Array] = {}
@@ -170,8 +126,8 @@ class PanelModel(LikelihoodModel):  # type: ignore[misc]
         self.k_constant = 1
 
     def read_panel(self, frame: pd.DataFrame) -> Panel:
-        keys = (self.options[name] for name in ("groups", "time", "step", "tolerance"))
-        return Panel.from_frame(frame, *keys, rule=self.learned.get("clock"))
+        keys = {name: self.options[name] for name in ("groups", "time", "step", "tolerance")}
+        return Panel.from_frame(frame, **keys, rule=self.learned.get("clock"))
 
     def _design(self, name: str, formula: Formula) -> Design:
         self.designs[name] = Design(formula, self.spec.scope, self.learned["designs"].get(name))
@@ -216,25 +172,19 @@ class PanelModel(LikelihoodModel):  # type: ignore[misc]
     def _parts(self) -> list[Part]:
         raise NotImplementedError
 
-    @property
-    def sources(self) -> Sequence[Source]:
-        raise NotImplementedError
-
-    @property
-    def equations(self) -> Array:
-        """Which of the transition part's equations each (history, predictor) is, or -1."""
-        raise NotImplementedError
-
     def history_design(self, values: Values, n_rows: int) -> tuple[Array, Array]:
-        """The (history or 1, column, pattern) transition design, NaN where unknown, and each row's pattern."""
+        """The (history or 1, column, pattern) transition design, NaN where unknown, and each row's
+        pattern."""
         raise NotImplementedError
 
     def first_law(self, design: Array, columns: Array) -> Start:
-        """The law of the first history, on a (history or 1, column, pattern) design of the part that gives it."""
+        """The law of the first history, on a (history or 1, column, pattern) design of the part that gives
+        it."""
         raise NotImplementedError
 
     def averaged_rows(self, over: str) -> Array:
-        """The panel rows of the ``"moves"``, each group's ``"first"`` known history, its ``"initial"`` law or a response."""
+        """The panel rows of the ``"moves"``, each group's ``"first"`` known history, its ``"initial"`` law or
+        a response."""
         raise NotImplementedError
 
     def first_histories(self, rows: Array) -> Array:
@@ -272,39 +222,17 @@ class PanelModel(LikelihoodModel):  # type: ignore[misc]
         return []
 
     def relabelling(self, w: Array, like: Array | None) -> tuple[Array, Array] | None:
-        """The matrix and offset that put working coefficients in their canonical form, if they are not in it."""
+        """The matrix and offset that put working coefficients in their canonical form, if they are not in
+        it."""
         return None
 
     # Copies.
 
-    def respecified(
-        self, formula: Any = None, only: Mapping[str, Array] | None = None, **options: Any
-    ) -> Self:
-        """Another model of the same data."""
-        spec = replace(self.spec, formula=formula or self.formula, options={**self.options, **options})
-        return self.assemble(spec, self.panel, {}, only=only or self.only)
-
-    def on(self, data: Any, every_row: bool = False, refit: bool = False, **options: Any) -> Self:
-        """The same model, with everything that it has learned, on other data or (None) on its own.
-
-        With ``refit`` the data are a simulated copy of its own, so the same rows are kept.
-        """
-        if data is None:
-            return self._every_row_twin if every_row else self
-        frame = columns.snapshot(data)
-        for name in self.response_columns:
-            if name not in columns.column_names(frame):
-                frame[name] = np.nan
-        absent = {
-            name: None
-            for name in COLUMN_OPTIONS[2:]
-            if self.options.get(name) not in columns.column_names(frame)
-        }
-        spec = replace(self.spec, options={**self.options, **absent, "missing": "drop", **options})
-        same_rows = refit and len(frame) == len(self.panel.frame)
-        return self.assemble(
-            spec, frame, self.learned, every_row=every_row, only=self.only if same_rows else None
-        )
+    respecified = copies.respecified
+    on = copies.on
+    reweighted = copies.reweighted
+    with_object = copies.with_object
+    with_step_column = copies.with_step_column
 
     @classmethod
     def restored(
@@ -318,42 +246,8 @@ class PanelModel(LikelihoodModel):  # type: ignore[misc]
     ) -> Self:
         return cls.assemble(Spec(formula, {**cls.defaults, **options}, scope), data, learned, only=only)
 
-    def reweighted(self, frequency: Array) -> Self:
-        """The same rows, with each unit counted a given number of times."""
-        twin, sample = copy.copy(self.sample), self.sample
-        ratio = frequency / np.where(sample.units.frequency > 0, sample.units.frequency, 1)
-        by_group = ratio[sample.units.of_group]
-        twin.units = replace(sample.units, frequency=frequency, weights=sample.units.weights * ratio)
-        twin.weights = replace(
-            sample.weights,
-            frequency=sample.weights.frequency * by_group,
-            group=sample.weights.group * by_group,
-        )
-        model = type(self).__new__(type(self))
-        stale = ("likelihood", "counts", "_tracks", "_every_row_twin")
-        vars(model).update(
-            {name: value for name, value in vars(self).items() if name not in stale},
-            _sample=twin,
-            finite_points={},
-        )
-        return model
-
-    def with_object(self, name: str, value: Any) -> Self:
-        """The same model, with one more name that formulas may use."""
-        scope = replace(self.spec.scope, objects={**self.spec.scope.objects, name: value})
-        return self.assemble(replace(self.spec, scope=scope), self.panel, self.learned, only=self.only)
-
-    def with_step_column(self) -> Self:
-        """The same model, with the rows' order within groups as its time."""
-        frame = self.panel.frame.copy()
-        name = attach(frame, "step", self.panel.to_caller(self.panel.step))
-        scope = replace(self.spec.scope, columns=[*self.spec.scope.columns, name])
-        return self.assemble(
-            Spec(self.formula, {**self.options, "time": name, "step": 1}, scope), frame, {}, only=self.only
-        )
-
     @cached_property
-    def _every_row_twin(self) -> Self:
+    def every_row_twin(self) -> Self:
         return self.assemble(self.spec, self.panel, self.learned, every_row=True, lenient=True)
 
     def __reduce__(self) -> Any:
@@ -448,116 +342,10 @@ class PanelModel(LikelihoodModel):  # type: ignore[misc]
         names = sorted({term.group for design in self.designs.values() for term in design.formula.random})
         if len(names) > 1:
             raise ValueError(
-                f"Random effects are by one column, not by {names}. Crossed and multilevel effects are not supported."
+                f"Random effects are by one column, not by {names}. Crossed and multilevel effects are not "
+                "supported."
             )
         return names[0] if names else None
-
-    # The likelihood in working coefficients.
-
-    def centre(self, part: str) -> float:
-        """What has been subtracted from a part's predictors, to keep their precision."""
-        return 0.0
-
-    def unit(self, part: str) -> float:
-        """A moderate change in a part's predictors."""
-        return 1.0
-
-    @cached_property
-    def bases(self) -> dict[str, Basis]:
-        matrices = {part.name: self.sample.designs[part.name].matrix for part in self.parts}
-        if not self.is_new:
-            matrices = {name: np.nan_to_num(matrix) for name, matrix in matrices.items()}
-        return {
-            part.name: part.basis(matrices[part.name], self.centre(part.name) != 0) for part in self.parts
-        }
-
-    @cached_property
-    def columns(self) -> dict[str, Array]:
-        """For each part, the numbers of its (equation, coordinate) working coefficients."""
-        numbers, filled = {}, 0
-        for part in self.parts:
-            shape = len(part.equations), len(self.bases[part.name].rows)
-            numbers[part.name] = filled + np.arange(shape[0] * shape[1]).reshape(shape)
-            filled += numbers[part.name].size
-        return numbers
-
-    @property
-    def n_working(self) -> int:
-        return sum(numbers.size for numbers in self.columns.values())
-
-    def by_part(self, value: Any) -> Array:
-        """``value(part)`` for each working coefficient."""
-        return np.concatenate([np.full(numbers.size, value(name)) for name, numbers in self.columns.items()])
-
-    @cached_property
-    def working_map(self) -> tuple[Array, Array, Array]:
-        matrix, directions, offset = self.layout.working_map(self.bases)
-        return matrix, directions, offset - self.by_part(self.centre)
-
-    def working(self, params: Array) -> Array:
-        matrix, _, offset = self.working_map
-        return np.asarray(matrix @ params[: matrix.shape[1]] + offset)
-
-    @property
-    def relevant(self) -> Array:
-        return np.ones(self.n_working, dtype=bool)
-
-    def constrained(self, constraints: tuple[Array, Array] | None) -> Coordinates:
-        matrix, _, offset = self.working_map
-        return Coordinates(matrix, offset, self.by_part(self.unit), self.relevant, constraints)
-
-    @cached_property
-    def coordinates(self) -> Coordinates:
-        return self.constrained(None)
-
-    @cached_property
-    def likelihood(self) -> Likelihood:
-        return Likelihood(self.sources, self.sample.units.weights)
-
-    def total(self, w: Array, order: int) -> Evaluation:
-        return self.likelihood.total(w, order)
-
-    def integrand(self, coordinates: Coordinates) -> Integrand:
-        directions, scales = self.working_map[1], []
-        for moved in (directions / self.by_part(self.unit)[:, None]).T:
-            scales.append(1 / np.sqrt(np.mean(moved[moved != 0] ** 2)) if moved.any() else 1.0)
-        on_emission = self.by_part(lambda part: part not in ("transition", "initial"))
-        multimodal = directions[on_emission, : len(self.layout.random)].any(axis=0)
-        return Integrand(
-            self.likelihood, coordinates, directions, self.layout.covariance, np.array(scales), multimodal
-        )
-
-    def integrand_at(self, params: Array) -> tuple[Integrand, Array]:
-        """An integrand whose ``z`` is the working coefficients themselves, which suits any data, and its ``theta``."""
-        size = self.n_working
-        integrand = self.integrand(
-            Coordinates(np.eye(size), np.zeros(size), np.ones(size), np.ones(size, dtype=bool))
-        )
-        factor = self.layout.covariance.factor(params[len(self.layout.coefficients) :])
-        return integrand, integrand.theta(self.working(params), factor)
-
-    def determined(self, part: str, matrix: Array) -> Array:
-        """A (column, row) design with NaN in the rows that depend on an omitted, aliased coefficient."""
-        aliases = self.learned["aliases"][part]
-        outside = (np.abs(aliases @ matrix) > 1e-7 * (np.abs(aliases) @ np.abs(matrix))).any(axis=0)
-        return np.where(outside, np.nan, matrix) if outside.any() else matrix
-
-    def impossible(self, w: Array) -> ValueError:
-        """The error for a likelihood of zero, naming a group that has it."""
-        values = self.likelihood.by_group(w, order=0)[0][0]
-        labels = self.sample.units.labels
-        return ValueError(
-            f"The data of {labels.name} {columns.plain(labels[np.argmin(np.nan_to_num(values, nan=-np.inf))])!r} have "
-            "probability zero. Check them against absorbing, forbidden, censored, known_states and any emission "
-            "mask, and check start_params."
-        )
-
-    def law(self, design: Array, columns: Array, group: Array | None = None) -> Law:
-        """The transition law on a (history or 1, column, pattern) design, for (equation, column) numbers."""
-        numbers = np.vstack([columns, np.full(columns.shape[1], -1)])[self.equations]
-        origin = np.arange(len(numbers)) % self.link.permitted.shape[1]
-        group = np.zeros(design.shape[-1], dtype=int) if group is None else group
-        return Law(self.link, Predictors(design, numbers), origin, group)
 
     # statsmodels' interface.
 
@@ -605,9 +393,9 @@ class PanelModel(LikelihoodModel):  # type: ignore[misc]
         Parameters
         ----------
         start_params : array_like or mapping, optional
-            A vector like ``params``, or any of ``"transition"`` (a matrix), ``"initial"`` (a law), ``"x.mean"``
-            (a value for each state) and ``"sd"`` (of the random effects) on the natural scale. Keys may also be
-            names of parameters.
+            A vector like ``params``, or any of ``"transition"`` (a matrix), ``"initial"`` (a law),
+            ``"x.mean"`` (a value for each state) and ``"sd"`` (of the random effects) on the natural scale.
+            Keys may also be names of parameters.
         cov_type : {"nonrobust", "cluster"}, optional
             By default the observed information, or cluster errors if there are sampling weights.
         cov_kwds : dict, optional
@@ -652,65 +440,3 @@ class PanelModel(LikelihoodModel):  # type: ignore[misc]
         ``params`` is a vector or a mapping, like ``start_params`` in ``fit``.
         """
         return fitting.fix(self, params, n_quad)
-
-
-def attach(frame: pd.DataFrame, name: str, values: Any) -> str:
-    """Add a vector that was given apart from the data, and return its column's name."""
-    if np.ndim(values) != 1 or len(values) != len(frame):
-        raise ValueError(
-            f"{name} must be one column's name, or a vector with a value for each of the {len(frame):,} rows."
-        )
-    if isinstance(values, pd.Series) and not values.index.equals(frame.index):
-        raise ValueError(f"The index of {name} differs from that of the other data. Align them first.")
-    own = getattr(values, "name", None)
-    if name in COLUMN_OPTIONS and isinstance(own, str):
-        if own in frame.columns and frame[own].equals(values):
-            return own
-        name = own
-    while name in frame.columns:
-        name += "_"
-    frame[name] = copy.copy(values.array if isinstance(values, pd.Series) else values)
-    return name
-
-
-def frame_from_arrays(endog: Any, exog: Any, stem: str = "x") -> tuple[pd.DataFrame, list[str], list[str]]:
-    """One frame, with the names of its responses and of its covariates. The intercept stands for a constant."""
-    frame = pd.DataFrame(endog).copy()
-    named = all(isinstance(name, str) for name in frame.columns)
-    frame.columns = (
-        frame.columns
-        if named
-        else ["y"]
-        if frame.shape[1] == 1
-        else [f"y{i + 1}" for i in range(frame.shape[1])]
-    )
-    responses, covariates = list(frame.columns), []
-    table = pd.DataFrame(exog)
-    if (
-        isinstance(exog, pd.Series | pd.DataFrame)
-        and not isinstance(endog, pd.Series | pd.DataFrame)
-        and len(exog) == len(frame)
-    ):
-        frame.index = exog.index
-    for name, values in table.items():
-        if not (values == 1).all():
-            given = values if isinstance(exog, pd.Series | pd.DataFrame) else values.to_numpy()
-            covariates.append(
-                attach(frame, name if isinstance(name, str) else f"{stem}{len(covariates) + 1}", given)
-            )
-    return frame, responses, covariates
-
-
-def initial_formula(initial: Any, choices: Sequence[str]) -> Formula | None:
-    """The formula of the first state's multinomial logit, if it has one."""
-    if isinstance(initial, str) and "~" in initial:
-        return right_hand_side("initial", initial)
-    check_choice("initial", initial, choices)
-    return parse("~ 1") if initial == "estimated" else None
-
-
-def right_hand_side(option: str, text: str) -> Formula:
-    formula = parse(text)
-    if formula.outcome is not None:
-        raise ValueError(f"The formula for {option} has no left-hand side. Write it as '~ x', not {text!r}.")
-    return formula

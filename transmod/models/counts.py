@@ -28,7 +28,7 @@ def transition_counts(model: "MarkovLogit", order: int, by_time: bool) -> pd.Dat
         codes, levels, names = (
             [times.codes, *codes],
             [times.categories.tolist(), *levels],
-            [sample.panel.time or "step", *names],
+            [str(sample.panel.time or "step"), *names],
         )
     shape = [*map(len, levels), len(space)]
     check_limit("design cells", np.prod(shape, dtype=float), "Use a lower order, or leave by_time out.")
@@ -55,7 +55,8 @@ def to_panel(table: Any) -> tuple[pd.DataFrame, list[Any], int]:
         raise ValueError(f"The table has a margin, {margins[0]!r}. Drop its totals first.")
     if unknown := [state for state in spelling.values() if state not in states]:
         raise ValueError(
-            f"The table's index has {unknown[0]!r}, which is not among its columns {states}. Put the origin, and nothing else, in the index."
+            f"The table's index has {unknown[0]!r}, which is not among its columns {states}. Put the origin, "
+            "and nothing else, in the index."
         )
     counts = np.column_stack(
         [columns.as_numbers(name, columns.clean(values)) for name, values in table.items()]

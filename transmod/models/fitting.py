@@ -287,8 +287,8 @@ def _clusters(model: "PanelModel", settings: Settings) -> Callable[[Array], tupl
         cluster, multiplicity = of_unit[used], np.ones(codes.max() + 1)
     if multiplicity.sum() < 2:
         raise ValueError(
-            f"Cluster errors need at least two clusters, but {column or panel.groups or 'the data'!r} gives one. "
-            "Use cov_type='nonrobust', or give groups=."
+            f"Cluster errors need at least two clusters, but {column or panel.groups or 'the data'!r} gives "
+            "one. Use cov_type='nonrobust', or give groups=."
         )
 
     def add_up(scores: Array) -> tuple[Array, Array]:

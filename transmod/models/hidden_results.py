@@ -9,6 +9,7 @@ import pandas as pd
 from transmod.inference import effects, hidden, structure
 from transmod.inference.uncertainty import Answer
 from transmod.models.results import PanelResults
+from transmod.plots import rows
 
 if TYPE_CHECKING:
     from transmod.models.hmm import HMMPooled
@@ -38,3 +39,6 @@ class HMMPooledResults(PanelResults):
     sample_states = hidden.sample_states
     pseudo_residuals = hidden.pseudo_residuals
     test_states = structure.test_states
+
+    plot_decoded = rows.plot_decoded
+    plot_densities = rows.plot_densities

@@ -37,7 +37,8 @@ class HiddenRows:
 
 
 def _with_absent_steps(model: "HMMPooled", panel: Panel) -> tuple[Panel, Array | None]:
-    """Add rows for absent steps. Unless the matrix changes with time, a few rows stand for a gap of any length."""
+    """Add rows for absent steps. Unless the matrix changes with time, a few rows stand for a gap of any
+    length."""
     absent, design = panel.absent_steps(), model.designs["transition"]
     values = PanelValues(panel, model.spec.scope)
     blank = np.ones(len(panel), dtype=bool)
@@ -100,7 +101,8 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
         usable[response.name] = observed = present & complete & restrict(panel, model.only, response.name)
         if model.is_new and not observed.any():
             raise ValueError(
-                f"No row has both the response {response.name!r} and its covariates. Check them for missing values."
+                f"No row has both the response {response.name!r} and its covariates. Check them for missing "
+                "values."
             )
         evaluated = complete if model.every_row else observed
         for name, design in response.designs.items():
@@ -151,9 +153,9 @@ def _steps(model: "HMMPooled", values: PanelValues, inside: Array) -> tuple[Arra
             lacking = next(item for item in design.variables if columns.is_missing(values[item])[row])
             first = " A first row needs it too, unless initial='estimated'." * bool(opens[row])
             raise ValueError(
-                f"The transition covariate {lacking} is unknown in {unknown.sum():,} rows or absent steps, such as "
-                f"{panel.describe(row)}. Fill it in, use a covariate that is constant in the track or a function of "
-                f"time, or give restart=True to begin a new track there.{first}"
+                f"The transition covariate {lacking} is unknown in {unknown.sum():,} rows or absent steps, "
+                f"such as {panel.describe(row)}. Fill it in, use a covariate that is constant in the track "
+                f"or a function of time, or give restart=True to begin a new track there.{first}"
             )
         # A new track begins at a row of the data, and at one with a matrix if its first law needs that.
         broken, can_begin = unknown | opens, (panel.source >= 0) & (movable | (not model.starts_from_matrix))
@@ -184,8 +186,9 @@ def _initial_design(design: Design, values: PanelValues, rows: Array) -> Rows:
         lacking = columns.is_missing(values[variable])[rows]
         if lacking.any():
             raise ValueError(
-                f"{variable} is needed for the first state, but is missing at the start of {lacking.sum():,} tracks, "
-                f"such as {values.panel.describe(rows[np.argmax(lacking)])}. Fill it in, or drop those tracks."
+                f"{variable} is needed for the first state, but is missing at the start of {lacking.sum():,} "
+                f"tracks, such as {values.panel.describe(rows[np.argmax(lacking)])}. Fill it in, or drop "
+                "those tracks."
             )
     return design.at(values, rows)
 

@@ -1,45 +1,30 @@
 """A hidden Markov model over many tracks."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
-from transmod.arrays import Array, changes, distinct_rows
+from transmod.arrays import Array, changes
 from transmod.chain.links import Multinomial
-from transmod.checks import check_choice, check_count, check_limit, check_options
+from transmod.checks import check_choice, check_count, check_limit
 from transmod.data.factors import Values
 from transmod.data.formula import Formula, parse, quote
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
-from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.estimate import Estimate
 from transmod.estimation.laws import FreeStart, Start, StationaryStart
-from transmod.estimation.optimise import Optimum
-from transmod.estimation.predictors import Predictors
-from transmod.estimation.search import Degenerate, Search
-from transmod.estimation.starts import Starts
-from transmod.estimation.tracks import Emission, Tracks
+from transmod.estimation.tracks import Tracks
 from transmod.families import Categorical, Family, MultivariateGaussian
-from transmod.families.circular import wrap
-from transmod.models.base import (
-    COMMON_OPTIONS,
-    PanelModel,
-    Spec,
-    frame_from_arrays,
-    initial_formula,
-    right_hand_side,
-)
-from transmod.models.fitting import Settings
+from transmod.models import hidden_fit, hidden_labels, hidden_sources
+from transmod.models.base import PanelModel
 from transmod.models.hidden_results import HMMPooledResults
 from transmod.models.hidden_rows import read_rows
 from transmod.models.layout import Part
-from transmod.models.natural import FLOOR, initial_logits, transition_rows
 from transmod.models.responses import Response, as_family, find_categories, response_column
 from transmod.models.sample import Sample
+from transmod.models.spec import COMMON_OPTIONS, Spec, frame_from_arrays, initial_formula, right_hand_side
 from transmod.models.states import StateSpace, as_list
 from transmod.models.views import View
 
@@ -101,7 +86,7 @@ class HMMPooled(PanelModel):
 
     results_class = HMMPooledResults
     is_hidden = True
-    defaults = {
+    defaults: ClassVar[dict[str, Any]] = {
         **COMMON_OPTIONS,
         "k_states": 2,
         "family": "gaussian",
@@ -127,7 +112,8 @@ class HMMPooled(PanelModel):
         formulas, families = as_list(spec.formula), as_list(spec.options["family"])
         if not formulas or len(families) not in (1, len(formulas)):
             raise ValueError(
-                f"There are {len(formulas)} emission formulas and {len(families)} families. Give one for each."
+                f"There are {len(formulas)} emission formulas and {len(families)} families. Give one for "
+                "each."
             )
         return [
             (parse(text), as_family(families[number % len(families)])) for number, text in enumerate(formulas)
@@ -156,7 +142,8 @@ class HMMPooled(PanelModel):
             raise ValueError("censored names labels of known_states=, so give that column too.")
         if self.order == 0 and (self.link.restricted or "~" in options["initial"]):
             raise ValueError(
-                "A mixture (order=0) has one law for every row, so it takes no absorbing, forbidden or initial formula."
+                "A mixture (order=0) has one law for every row, so it takes no absorbing, forbidden or "
+                "initial formula."
             )
         transition = right_hand_side("transition", options["transition"])
         initial = initial_formula(options["initial"], ["estimated", "stationary"])
@@ -202,19 +189,20 @@ class HMMPooled(PanelModel):
         return sample
 
     @cached_property
-    def _moves(self) -> Array:
+    def moves(self) -> Array:
         """The (history, destination) of each transition equation."""
         space = self.space
         if self.order == 0:
             return np.array([(0, state) for state in range(1, len(space))], dtype=int).reshape(-1, 2)
         origin = space.histories[:, -1]
         free = space.permitted[origin] & (space.possible | (space.histories[:, 0] == origin))[:, None]
-        free[np.arange(len(free)), self._references] = False
+        free[np.arange(len(free)), self.references] = False
         return np.argwhere(free)
 
     @cached_property
-    def _references(self) -> Array:
-        """What each history's log odds are against: staying, or if that is forbidden the first permitted state."""
+    def references(self) -> Array:
+        """What each history's log odds are against: staying, or if that is forbidden the first permitted
+        state."""
         permitted, origin = self.space.permitted, self.space.histories[:, -1]
         return np.where(permitted[origin, origin], origin, permitted[origin].argmax(axis=1)) * (
             self.order > 0
@@ -223,15 +211,15 @@ class HMMPooled(PanelModel):
     @cached_property
     def equations(self) -> Array:
         numbers = np.full((len(self.space.histories), self.k_states), -1)
-        numbers[self._moves[:, 0] if self.order else slice(None), self._moves[:, 1]] = np.arange(
-            len(self._moves)
+        numbers[self.moves[:, 0] if self.order else slice(None), self.moves[:, 1]] = np.arange(
+            len(self.moves)
         )
         return numbers
 
     def _parts(self) -> list[Part]:
         names = [
             f"logit[{self.space.history_name(history) if self.order else ''}->{to}]"
-            for history, to in self._moves
+            for history, to in self.moves
         ]
         parts = [Part.build("transition", self.designs["transition"], names)]
         if "initial" in self.designs:
@@ -268,30 +256,6 @@ class HMMPooled(PanelModel):
     def unit(self, part: str) -> float:
         return self._standard.get(part, (0.0, 1.0))[1]
 
-    def _emission(self, number: int) -> Emission:
-        response, rows = self.responses[number], self.rows
-        y, observed, evaluated = rows.y[number], rows.observed[number], rows.evaluated[number]
-        if response.family.location:
-            y = y - np.reshape(
-                [self.centre(name) for name in list(response.designs)[: len(response.codes)]],
-                (*y.shape[:-1], 1),
-            )
-        if not observed.all():
-            y = np.where(
-                observed,
-                y,
-                y[..., [np.argmax(observed)]] if observed.any() else 0.5 * (not response.family.discrete),
-            )
-        predictors = []
-        for name in response.designs:
-            design = self.bases[name].rows
-            if design.shape[1] > 1:
-                index = np.zeros(len(evaluated), dtype=int)
-                index[evaluated] = self.sample.designs[name].index
-                design = design.take(index, axis=1)
-            predictors.append(Predictors(design, self.columns[name]))
-        return Emission(response.family, y, None if observed.all() else observed, predictors)
-
     def first_law(self, design: Array, columns: Array) -> Start:
         size = len(self.space.histories)
         if self.order and self.starts_from_matrix:
@@ -301,42 +265,7 @@ class HMMPooled(PanelModel):
 
     @cached_property
     def sources(self) -> Sequence[Tracks]:
-        sample, rows, heads = self.sample, self.rows, self.rows.starts[:-1]
-        index = np.zeros(len(rows.rows), dtype=np.int64)
-        index[rows.needs_matrix] = sample.designs["transition"].index if rows.needs_matrix.any() else 0
-        part = "transition" if self.starts_from_matrix else "initial"
-        start = self.first_law(self.bases[part].rows[None], self.columns[part])
-        first_index = index[heads] if self.starts_from_matrix else sample.designs["initial"].index
-        law = self.law(self.bases["transition"].rows[None], self.columns["transition"])
-        if rows.spans is not None and self.order:
-            lengths, ranks = np.unique(rows.spans, return_inverse=True)
-            examples, combined = distinct_rows([(index, law.n_patterns), (ranks, len(lengths))], len(index))
-            law, index = (
-                replace(law.take(index[examples], 0 * examples), exponents=rows.spans[examples]),
-                combined,
-            )
-        allowed = (
-            None
-            if rows.known is None
-            else np.ascontiguousarray(np.where(self.space.allowed[rows.known], 0, -np.inf).T)
-        )
-        group = sample.units.of_group[sample.panel.group[rows.rows[heads]]]
-        emissions = [self._emission(number) for number in range(len(self.responses))]
-        tracks = Tracks(
-            self.k_states,
-            rows.starts,
-            group,
-            start,
-            first_index,
-            None,
-            law,
-            index,
-            emissions,
-            allowed,
-            rows.rows,
-            bool(self.layout.random),
-        )
-        return [tracks.by_unit()]
+        return hidden_sources.sources(self)
 
     def history_design(self, values: Values, n_rows: int) -> tuple[Array, Array]:
         rows = self.designs["transition"].evaluate(values, n_rows)
@@ -356,7 +285,7 @@ class HMMPooled(PanelModel):
             at = np.flatnonzero(marks)
             for name in response.designs:
                 rows = self.sample.designs[name]
-                marks[at] &= ~np.isnan(self.determined(name, rows.matrix)).any(axis=0)[rows.index]
+                marks[at] &= ~np.isnan(self.determined(name, rows.matrix).sum(axis=0))[rows.index]
         return found
 
     def outcome_numbers(self) -> list[Array]:
@@ -407,7 +336,7 @@ class HMMPooled(PanelModel):
         views = self.views(estimate, self)
         names = {
             f"from {history}": self.space.history_name(history)
-            for history in np.flatnonzero(self.space.possible)
+            for history in np.flatnonzero(self.space.possible).tolist()
         } | {"initial": "start"}
         return [
             cell
@@ -443,167 +372,10 @@ class HMMPooled(PanelModel):
         )
         return self.link.restricted or masked or self.options["known_states"] is not None
 
-    def _chain_coefficients(self, w: Array, matrix: Array | None, first: Array | None) -> None:
-        """Write a (history or state, destination) matrix and first-state log odds into ``w``."""
-        if matrix is not None:
-            logs, (history, to) = np.log(np.maximum(matrix, FLOOR)), self._moves.T
-            at = history % len(matrix)
-            w[self.columns["transition"]] = (logs[at, to] - logs[at, self._references[history]])[:, None]
-        if first is not None and "initial" in self.designs:
-            w[self.columns["initial"]] = first[:, None]
+    natural_start = hidden_fit.natural_start
 
-    def starts(self, coordinates: Coordinates, rng: Any = None) -> Starts:
-        rng = np.random.default_rng(0 if rng is None else rng)
-        labelled = self.is_labelled or coordinates.constraints is not None
-        return Starts(self.likelihood, coordinates, self._chain_coefficients, labelled, self.order == 0, rng)
+    maximise = hidden_fit.maximise
 
-    def natural_start(self, given: dict[str, Any], exact: bool) -> Array:
-        names = [name for response in self.responses for name in response.designs]
-        check_options(
-            given,
-            ["transition", *(["initial"] if "initial" in self.designs else []), *names, *self.layout.names],
-        )
-        w = (
-            np.zeros(self.n_working)
-            if set(names) <= set(given)
-            else self.coordinates.w(self.starts(self.coordinates).draw(0))
-        )
-        matrix = np.full((self.k_states,) * 2, 0.1 / self.k_states) + 0.9 * np.eye(self.k_states) * (
-            self.order > 0
-        )
-        if "transition" in given:
-            rows = (
-                np.tile(given["transition"], (self.k_states, 1))
-                if np.ndim(given["transition"]) == 1
-                else given["transition"]
-            )
-            matrix = transition_rows(self.space, rows)
-            if self.order == 0 and np.ptp(matrix, axis=0).max() > 1e-9:
-                raise ValueError(
-                    "A mixture (order=0) needs the same 'transition' probabilities in every row."
-                )
-        first = (
-            initial_logits(given["initial"], self.k_states)
-            if "initial" in given
-            else np.zeros(self.k_states - 1)
-        )
-        self._chain_coefficients(w, matrix if exact else np.maximum(matrix, 1e-6), first)
-        for response in self.responses:
-            if set(response.designs) & set(given):
-                current = [
-                    w[self.columns[name]].mean(axis=1) + self.centre(name) for name in response.designs
-                ]
-                for name, eta in zip(response.designs, response.linked(given, current), strict=True):
-                    if name in given:
-                        w[self.columns[name]] = (eta - self.centre(name))[:, None]
-        offsets = self.working_map[2] + self.by_part(self.centre)
-        w = w + offsets * self.by_part(lambda part: part in given)
-        if exact and not np.allclose(
-            self.coordinates.w(self.coordinates.z(w))[self.by_part(lambda part: part in given)],
-            w[self.by_part(lambda part: part in given)],
-            atol=1e-6,
-        ):
-            raise ValueError(
-                "The model cannot take those values: a shared parameter differs by state, or a formula has no intercept."
-            )
-        return w
+    other_starts = hidden_fit.other_starts
 
-    def maximise(
-        self, coordinates: Coordinates, start: Array | None, settings: Settings
-    ) -> tuple[Optimum, dict[str, Any]]:
-        if settings.penalty is not None:
-            raise ValueError("penalty='firth' is for MarkovLogit.")
-        for response, y, observed in zip(self.responses, self.rows.y, self.rows.observed, strict=True):
-            seen = np.atleast_2d(y)[: len(response.codes), observed]
-            if (np.fmax.reduce(seen, axis=1) == np.fmin.reduce(seen, axis=1)).any() and (
-                self.k_states > 1 or not response.family.discrete
-            ):
-                raise ValueError(
-                    f"The response {response.name!r} has only one value, so it cannot tell states apart. Leave it out."
-                )
-        search = Search(self.starts(coordinates, settings.rng), settings.maxiter, settings.tick)
-        try:
-            optimum = search.run(None if start is None else coordinates.z(start), settings.n_starts)
-        except Degenerate as failure:
-            if failure.row is None:
-                raise self.impossible(
-                    coordinates.w(search.starts.draw(0) if start is None else coordinates.z(start))
-                ) from None
-            where = f", at {self.sample.panel.describe(failure.row)}" if failure.row >= 0 else ""
-            raise ValueError(
-                f"No start of {search.n_tried} reached a proper maximum with {self.k_states} states: {failure}{where}. Use "
-                "fewer states or more starts, share the sd between states, or choose a family that allows for ties "
-                "or outliers, such as student_t or a zero-inflated one."
-            ) from None
-        return optimum, {"n_starts": search.n_tried, "n_reached": search.n_reached}
-
-    def other_starts(self, w: Array) -> list[Array]:
-        if (
-            not any(
-                design.formula.random for response in self.responses for design in response.designs.values()
-            )
-            or self.k_states == 1
-        ):
-            return []
-        # Without random effects the states may have been spent on the differences between groups.
-        loosened = w.copy()
-        self._chain_coefficients(loosened, 1 + 3 * np.eye(self.k_states), np.zeros(self.k_states - 1))
-        return [loosened, self.coordinates.w(self.starts(self.coordinates).within_groups())]
-
-    def relabelling(self, w: Array, like: Array | None) -> tuple[Array, Array] | None:
-        order, offset = np.arange(self.k_states), np.zeros(len(w))
-        emissions = self.sources[0].emissions
-        if like is not None and not self.is_labelled:
-            gaps = [
-                (w[item.columns][None] - like[item.columns][:, None]) / self.unit(name)
-                for response, emission in zip(self.responses, emissions, strict=True)
-                for name, item in zip(response.designs, emission.predictors, strict=True)
-            ]
-            order = linear_sum_assignment(sum(np.minimum(gap**2, 9).mean(axis=2) for gap in gaps))[1]
-        elif not self.is_labelled:
-            emission = next((item for item in emissions if not item.family.circular), emissions[0])
-            means = emission.family.mean(*emission.family.natural(emission.eta(w, None, order)))
-            means = (wrap(means) if emission.family.circular else means).reshape(
-                -1, self.k_states, means.shape[-1]
-            )[0]
-            order = np.argsort(
-                means.mean(axis=1)
-                if emission.observed is None or means.shape[1] == 1
-                else means[:, emission.observed].mean(axis=1),
-                kind="stable",
-            )
-        for emission in emissions:
-            if emission.family.circular:
-                columns = emission.predictors[0].columns
-                angles = w[columns].mean(axis=1, keepdims=True)[order]
-                offset[columns] = (
-                    2
-                    * np.pi
-                    * np.rint(
-                        (
-                            (wrap(angles) if like is None else like[columns].mean(axis=1, keepdims=True))
-                            - angles
-                        )
-                        / (2 * np.pi)
-                    )
-                )
-        if np.array_equal(order, np.arange(self.k_states)) and not offset.any():
-            return None
-        return self.permutation(order), offset
-
-    def permutation(self, order: Array) -> Array:
-        """The linear map of working coefficients under which state ``order[k]`` becomes state ``k``."""
-        identity = np.eye(self.n_working + 1)[:, :-1]
-        matrix = np.zeros((self.n_working, self.n_working))
-        for name, columns in self.columns.items():
-            if name == "transition" and self.order:
-                old = np.ravel_multi_index(
-                    order[self.space.histories[self._moves[:, 0]]].T, (self.k_states,) * self.order
-                )
-                matrix[columns] = identity[columns[self.equations[old, order[self._moves[:, 1]]]]]
-            elif name in ("transition", "initial"):
-                logits = identity[np.vstack([np.full(columns.shape[1], -1), columns])[order]]
-                matrix[columns] = logits[1:] - logits[0]
-            else:
-                matrix[columns] = identity[columns[order]]
-        return matrix
+    relabelling = hidden_labels.relabelling

@@ -88,7 +88,7 @@ class Part:
                 basis.anchors[:, kept] / sizes[kept], basis.anchors[:, lost], rcond=1e-15
             )[0].T
             aliases[:, kept] = -np.where(np.abs(weights) > 1e-9 * sizes[lost, None], weights / sizes[kept], 0)
-        return aliases
+        return np.asarray(aliases)
 
 
 class Layout:
@@ -178,7 +178,8 @@ class Layout:
         }
 
     def working_map(self, bases: dict[str, Basis]) -> tuple[Array, Array, Array]:
-        """The derivatives of the working coefficients in the coefficients and in the effects, and their offset."""
+        """The derivatives of the working coefficients in the coefficients and in the effects, and their
+        offset."""
         n_fixed, n_effects = len(self.coefficients), len(self.effects)
         sizes = [len(part.equations) * len(bases[name].rows) for name, part in self.parts.items()]
         result, filled = np.zeros((n_fixed + n_effects + 2, sum(sizes))), 0
@@ -190,7 +191,8 @@ class Layout:
         return result[:n_fixed].T, result[n_fixed:-2].T, result[-2]
 
     def on_design(self, part: str, params: Array, nodes: Array | None) -> tuple[Array, Shift | None]:
-        """A part's flat (equation, column) coefficients, and the shift for (node, group, dimension) values."""
+        """A part's flat (equation, column) coefficients, and the shift for (node, group, dimension)
+        values."""
         n_fixed, numbers = len(self.coefficients), self._numbers[part]
         signs = self.parts[part].signs
         vector = np.concatenate([params[:n_fixed], np.zeros(len(self.effects)), [1, 0]])

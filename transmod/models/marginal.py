@@ -1,4 +1,5 @@
-"""The log-likelihood as a function of the parameters that users see, with any random effects integrated out."""
+"""The log-likelihood as a function of the parameters that users see, with any random effects integrated
+out."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +39,7 @@ def finite_params(model: "PanelModel", params: Any) -> Array:
         raise ValueError(
             "These parameters have NaN, or several infinite values in one equation. Use large finite ones."
         )
-    return np.nan_to_num(vector, posinf=-2 * LOG_ZERO, neginf=2 * LOG_ZERO)
+    return np.asarray(np.nan_to_num(vector, posinf=-2 * LOG_ZERO, neginf=2 * LOG_ZERO))
 
 
 def fingerprint(params: Array) -> bytes:

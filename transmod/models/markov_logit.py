@@ -3,38 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from transmod.arrays import Array, changes
 from transmod.chain.links import LATENT, Cumulative, Multinomial
-from transmod.checks import check_choice, check_count, check_limit, check_options, nearest
+from transmod.checks import check_choice, check_count, check_limit, nearest
 from transmod.data import columns
 from transmod.data.columns import Column
 from transmod.data.design import Design
 from transmod.data.factors import Values, Variable
 from transmod.data.formula import Formula, RandomTerm, column_name, parse, quote
 from transmod.data.panel import Panel
-from transmod.estimation.basis import eigen, independent_columns
-from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.estimate import Estimate
 from transmod.estimation.laws import FreeStart, Start, StationaryStart
 from transmod.estimation.likelihood import Evaluation, Source
-from transmod.estimation.optimise import Optimum, newton
-from transmod.estimation.predictors import Predictors
-from transmod.estimation.regression import fit_counts, fit_firth, neutral_start
 from transmod.estimation.rows import Counts, Transitions
 from transmod.models import counts as count_tables
-from transmod.models.base import COMMON_OPTIONS, PanelModel, Spec, frame_from_arrays, initial_formula
-from transmod.models.fitting import Settings
-from transmod.models.layout import Layout, Part, prefixed
+from transmod.models import observed_fit, observed_parts
+from transmod.models.base import PanelModel
 from transmod.models.markov_results import MarkovLogitResults
-from transmod.models.natural import initial_logits, transition_rows
 from transmod.models.observed_rows import history_values, read_rows
 from transmod.models.observed_sources import direct_source, track_sources
 from transmod.models.sample import Sample
+from transmod.models.spec import COMMON_OPTIONS, Spec, frame_from_arrays, initial_formula
 from transmod.models.states import StateSpace, as_list, find_states
 from transmod.models.summary import has_matrix
 from transmod.models.views import View
@@ -102,7 +96,7 @@ class MarkovLogit(PanelModel):
 
     results_class = MarkovLogitResults
     is_hidden = False
-    defaults = {
+    defaults: ClassVar[dict[str, Any]] = {
         **COMMON_OPTIONS,
         "states": None,
         "family": "multinomial",
@@ -129,8 +123,8 @@ class MarkovLogit(PanelModel):
         Parameters
         ----------
         table : DataFrame or array_like
-            Counts with the origin in rows and the destination in columns, as ``transition_counts`` gives them.
-            An index of several levels is a history, oldest first.
+            Counts with the origin in rows and the destination in columns, as ``transition_counts`` gives
+            them. An index of several levels is a history, oldest first.
         formula : str, optional
             In terms of ``state``. By default, one law for each history.
         **options
@@ -231,8 +225,8 @@ class MarkovLogit(PanelModel):
         if self.order and design.formula.random and not conditioned and options["initial"] is None:
             raise ValueError(
                 "With a lag of the outcome and a random effect, treating the first state as unrelated to the "
-                f"effect biases the lag's coefficient. Add first({self.outcome}) to the formula, or model the first "
-                "state with initial='estimated'. To accept the bias, give initial='conditional'."
+                f"effect biases the lag's coefficient. Add first({self.outcome}) to the formula, or model "
+                "the first state with initial='estimated'. To accept the bias, give initial='conditional'."
             )
         if conditioned and self.initial == "stationary":
             raise ValueError(
@@ -268,7 +262,8 @@ class MarkovLogit(PanelModel):
             self.options["states"] is not None and len(pd.unique(values[~columns.is_missing(values)])) < 2
         ):
             raise ValueError(
-                f"Column {self.outcome!r} has only one observed state, or none, so there are no moves to model. Check the outcome and any filter."
+                f"Column {self.outcome!r} has only one observed state, or none, so there are no moves to "
+                "model. Check the outcome and any filter."
             )
         return states
 
@@ -283,7 +278,8 @@ class MarkovLogit(PanelModel):
             raise ValueError("reference='stay' is for family='multinomial' with link='logit'.")
         if not self.is_ordinal and len(self.space) > 2:
             raise ValueError(
-                f"link={options['link']!r} is for binary and ordinal outcomes. Use 'logit' or family='ordinal'."
+                f"link={options['link']!r} is for binary and ordinal outcomes. Use 'logit' or "
+                "family='ordinal'."
             )
         self.link = Cumulative(permitted, options["link"], downward=not self.is_ordinal)
 
@@ -291,50 +287,7 @@ class MarkovLogit(PanelModel):
         sample, self.rows = read_rows(self, panel)
         return sample
 
-    def _parts(self) -> list[Part]:
-        labels, design = self.space.labels, self.designs["transition"]
-        if self.is_ordinal:
-            parts = [self._ordinal_part()]
-        else:
-            named = [f"to[{label}]" for label in labels[-self.link.n_predictors :]]
-            parts = [Part.build("transition", design, named if len(named) > 1 else [""])]
-        if "initial" in self.designs:
-            names = [
-                f"initial[{self.space.history_name(history)}]"
-                for history in np.flatnonzero(self.space.possible)[1:]
-            ]
-            parts.append(replace(Part.build("initial", self.designs["initial"], names), loaded=True))
-        return parts
-
-    def _ordinal_part(self) -> Part:
-        labels, design = self.space.labels, self.designs["transition"]
-        terms = {frozenset(term): ":".join(term) for term in design.formula.terms}
-        varying = set()
-        for text in as_list(self.options["nonproportional"]):
-            for term in filter(None, parse(text).terms):
-                if frozenset(term) not in terms:
-                    raise ValueError(
-                        f"nonproportional names {':'.join(term)!r}, which is not a term. {nearest(':'.join(term), terms.values())}"
-                    )
-                varying.add(terms[frozenset(term)])
-
-        def label(cut: str, column: str, term: str, is_random: bool) -> str:
-            return (
-                column
-                if is_random
-                else cut
-                if term == "Intercept"
-                else prefixed(cut if term in varying else "", column)
-            )
-
-        part = Part.build(
-            "transition",
-            design,
-            [f"cut[{a}|{b}]" for a, b in zip(labels[:-1], labels[1:], strict=True)],
-            label,
-        )
-        part.signs[1:] = -1
-        return part
+    _parts = observed_parts.parts
 
     def _ordered_coefficients(self) -> list[str]:
         names = super()._ordered_coefficients()
@@ -348,32 +301,16 @@ class MarkovLogit(PanelModel):
         return bool(self.options["reference"] == "first" if chosen is None else chosen)
 
     @cached_property
-    def _information(self) -> Array | None:
-        """A matrix whose null space is the working coefficients that change no probability, if there are any."""
-        if not self.link.restricted and self.options["reference"] == "first":
-            return None
-        origin = self.rows.origin
-        contrasts = self.link.contrasts(self.link.permitted, np.arange(len(self.space)))
-        weights = np.einsum("keo,kfo->efo", contrasts, contrasts)[:, :, origin]
-        information = np.diag(self.by_part(lambda part: float(part != "transition")))
-        Predictors(self.bases["transition"].rows, self.columns["transition"]).add_curvature(
-            weights, information
-        )
-        return information
+    def cell_information(self) -> Array | None:
+        return observed_parts.information(self)
 
-    def _effective(self, names: list[str]) -> list[str]:
-        if self._information is None:
-            return names
-        matrix = Layout(self.parts, names, False).working_map(self.bases)[0]
-        sizes, axes = eigen(self._information)
-        return [
-            names[i]
-            for i in independent_columns(axes[:, sizes > 1e-9].T @ matrix, np.linalg.norm(matrix, axis=0))
-        ]
+    _effective = observed_parts.effective
 
     @property
     def relevant(self) -> Array:
-        return super().relevant if self._information is None else np.diagonal(self._information) > 1e-9
+        return (
+            super().relevant if self.cell_information is None else np.diagonal(self.cell_information) > 1e-9
+        )
 
     @property
     def response_columns(self) -> list[str]:
@@ -395,7 +332,8 @@ class MarkovLogit(PanelModel):
             and np.isnan(self.sample.designs["transition"].matrix).any()
         ):
             raise ValueError(
-                "These data have a history that the fit never saw as an origin, so their likelihood is unknown. If its state is never left, refit with absorbing=."
+                "These data have a history that the fit never saw as an origin, so their likelihood is "
+                "unknown. If its state is never left, refit with absorbing=."
             )
         return [self.direct, *track_sources(self)]
 
@@ -504,71 +442,6 @@ class MarkovLogit(PanelModel):
             "First state": self.initial,
         }
 
-    def natural_start(self, given: dict[str, Any], exact: bool) -> Array:
-        check_options(
-            given, ["transition", *(["initial"] if "initial" in self.designs else []), *self.layout.names]
-        )
-        w = neutral_start(self.counts, self.n_working)
-        if "transition" in given:
-            w = self._matching(transition_rows(self.space, given["transition"]), exact)
-        if "initial" in given:
-            w[self.columns["initial"]] = initial_logits(given["initial"], int(self.space.possible.sum()))[
-                :, None
-            ]
-        return w
+    natural_start = observed_fit.natural_start
 
-    def _matching(self, probs: Array, exact: bool) -> Array:
-        """The coefficients that come nearest to a (history, destination) matrix."""
-        history = np.zeros(len(self.rows.origin), dtype=int)
-        history[self.sample.designs["transition"].index] = self.rows.stacked_histories(self.space)
-        target = replace(self.counts, counts=probs[history].T)
-        optimum = fit_counts(target, self.coordinates, None, 200)
-        w = self.coordinates.w(optimum.point)
-        if exact and not np.allclose(self.link.probs(target.eta(w), target.origin), target.counts, atol=1e-6):
-            raise ValueError(
-                f"The formula {self.formula!r} cannot give that transition matrix. Give coefficients instead."
-            )
-        return w
-
-    def maximise(
-        self, coordinates: Coordinates, start: Array | None, settings: Settings
-    ) -> tuple[Optimum, dict[str, Any]]:
-        point = None if start is None else coordinates.z(start)
-        if settings.penalty is not None:
-            if not self.only_counts or "initial" in self.designs:
-                raise ValueError(
-                    "penalty='firth' needs independent rows: use gaps='drop' and initial='conditional'."
-                )
-            return fit_firth(self.counts, coordinates, settings.maxiter), {}
-        if self.only_counts:
-            optimum = fit_counts(self.counts, coordinates, point, settings.maxiter)
-        else:
-            optimum = self._maximise_over_gaps(coordinates, point, settings)
-        if not np.isfinite(optimum.value):
-            raise self.impossible(coordinates.w(optimum.point))
-        return optimum, {}
-
-    def _maximise_over_gaps(
-        self, coordinates: Coordinates, point: Array | None, settings: Settings
-    ) -> Optimum:
-        """Start from the complete rows. Where those say little the likelihood can have several maxima."""
-        objective, counts = coordinates.objective(self.total), self.counts
-        if point is not None and settings.n_starts in (None, 1):
-            return newton(objective, point, maxiter=settings.maxiter)
-        permitted = self.link.permitted[:, counts.origin] * (
-            1 + 3 * (np.arange(len(self.space))[:, None] == counts.origin)
-        )
-        prior = permitted * (0.2 * len(counts.predictors.design) / len(counts.origin))
-        first = fit_counts(replace(counts, counts=counts.counts + prior), coordinates, None, 30).point
-        rng = np.random.default_rng(0 if settings.rng is None else settings.rng)
-        n_starts = settings.n_starts or (8 if len(self.rows.summed) > 2 * len(self.rows.direct) else 1)
-        points = [
-            first if point is None else point,
-            *(first + rng.normal(size=len(first)) for _ in range(n_starts - 1)),
-        ]
-        optima = [
-            newton(objective, point, maxiter=settings.maxiter, abandon=lambda *_: bool(settings.tick()))
-            for point in points
-        ]
-        best = max(optimum.value for optimum in optima)
-        return next(optimum for optimum in optima if optimum.value >= best - 1e-6)
+    maximise = observed_fit.maximise

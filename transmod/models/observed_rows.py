@@ -64,7 +64,8 @@ class ObservedRows:
 def history_values(
     model: "MarkovLogit", values: Values, rows: Array, histories: Array, known: int = 0
 ) -> dict[Variable, Any]:
-    """The design's variables at some rows. All but the first ``known`` take the given histories as their lags."""
+    """The design's variables at some rows. All but the first ``known`` take the given histories as their
+    lags."""
     result = {
         variable: values[variable].take(rows)
         for variable in model.designs["transition"].variables
@@ -142,8 +143,9 @@ def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]
     modelled[summed] = codes[summed] >= 0
     if model.is_new and not modelled.any():
         raise ValueError(
-            f"There is no usable transition: no row has {name!r}, its {space.depth} previous values and every "
-            f"covariate. Check that groups={panel.groups!r} and time={panel.time!r} are right, and the step."
+            f"There is no usable transition: no row has {name!r}, its {space.depth} previous values and "
+            f"every covariate. Check that groups={panel.groups!r} and time={panel.time!r} are right, and the "
+            "step."
         )
     moves = np.flatnonzero(modelled) if len(summed) else direct
     if len(first_rows):
@@ -213,7 +215,8 @@ def _notes(panel: Panel, codes: Array, summed: Array, alive: Array, present: Arr
     notes = [f"The likelihood sums over {unseen:,} unobserved steps."] * bool(unseen)
     if resumed.any() and not present.all():
         notes.append(
-            f"At {resumed.sum():,} gaps a covariate is unknown, so the fit conditions on the next observed states."
+            f"At {resumed.sum():,} gaps a covariate is unknown, so the fit conditions on the next observed "
+            "states."
         )
     return notes
 
@@ -243,8 +246,8 @@ def _check_moves(space: StateSpace, name: str, panel: Panel, codes: Array) -> No
         at, labels = int(np.argmax(wrong)), [*space.labels, *space.censored]
         raise ValueError(
             f"{name!r} moves from {labels[pairs[0][at]]!r} to {labels[pairs[1][at]]!r} at "
-            f"{panel.describe(rows[at + 1])}, which absorbing= or forbidden= rules out ({wrong.sum():,} such moves "
-            "in all). Correct the data, or permit the move."
+            f"{panel.describe(rows[at + 1])}, which absorbing= or forbidden= rules out ({wrong.sum():,} such "
+            "moves in all). Correct the data, or permit the move."
         )
 
 
@@ -258,8 +261,9 @@ def _check_entries(
         lost = np.count_nonzero(missing[entries] & ~missing[entries - 1])
         if lost > len(entries) / 2:
             raise ValueError(
-                f"{variable} is missing at {lost:,} of the {len(entries):,} entries into an absorbing state, but "
-                f"present one row earlier, so dropping those rows would bias the fit. Use lag({variable})."
+                f"{variable} is missing at {lost:,} of the {len(entries):,} entries into an absorbing state, "
+                "but present one row earlier, so dropping those rows would bias the fit. Use "
+                f"lag({variable})."
             )
 
 
@@ -280,7 +284,8 @@ def _first_states(
     lacking = [item for item in needed if item.steps and item.kind == "value"]
     if lacking:
         raise ValueError(
-            f"The first state's law needs {lacking[0]} at each group's first row, where it is unknown. Use initial='estimated' or a formula without lags."
+            f"The first state's law needs {lacking[0]} at each group's first row, where it is unknown. Use "
+            "initial='estimated' or a formula without lags."
         )
     informed = np.bincount(panel.group, codes >= 0) > 0 if model.gaps == "sum" else (seen >= 0).any(axis=1)
     keep = (informed | model.every_row) & (
@@ -301,7 +306,8 @@ def _feasible(model: "MarkovLogit", values: PanelValues, codes: Array, summed: A
 
 
 def _stacked_design(model: "MarkovLogit", values: PanelValues, rows: ObservedRows) -> Rows:
-    """Evaluate the design at every (row, history) that the likelihood needs, and note each pattern's origin."""
+    """Evaluate the design at every (row, history) that the likelihood needs, and note each pattern's
+    origin."""
     which, histories = np.nonzero(rows.feasible)
     at = np.concatenate([rows.direct, rows.summed[which], np.repeat(rows.first_rows, len(rows.equilibrium))])
     histories = np.concatenate([histories, np.tile(rows.equilibrium, len(rows.first_rows))])

@@ -30,7 +30,8 @@ def direct_source(model: "MarkovLogit") -> Transitions:
 
 
 def _law_of_rows(model: "MarkovLogit", patterns: Array) -> tuple[Law, Array]:
-    """A law from (row, history) patterns of the design, -1 where none is needed, and each row's place in it."""
+    """A law from (row, history) patterns of the design, -1 where none is needed, and each row's place in
+    it."""
     basis = model.bases["transition"].rows
     examples, index = distinct_rows(
         [(column + 1, basis.shape[1] + 1) for column in patterns.T], len(patterns)

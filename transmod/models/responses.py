@@ -129,7 +129,8 @@ class Response:
                 *(term for design in self.designs.values() for term in design.learned["terms"]),
             ]
             raise ValueError(
-                f"shared names {min(unmatched)!r}, which is no parameter or term of {self.name!r}. {nearest(min(unmatched), choices)}"
+                f"shared names {min(unmatched)!r}, which is no parameter or term of {self.name!r}. "
+                f"{nearest(min(unmatched), choices)}"
             )
         return parts
 
@@ -151,9 +152,10 @@ class Response:
                 else self.family.support
             )
             raise ValueError(
-                f"{self.name!r} is {' of '.join(f'{x:g}' for x in found[:, row])} at {values.panel.describe(row)}"
-                f"{' (infinite)' * bool(np.isinf(found[:, row]).any())}, one of {wrong.sum():,} values outside the support. "
-                f"The family {self.family.name or type(self.family).__name__} takes {remedy}."
+                f"{self.name!r} is {' of '.join(f'{x:g}' for x in found[:, row])} at "
+                f"{values.panel.describe(row)}{' (infinite)' * bool(np.isinf(found[:, row]).any())}, one of "
+                f"{wrong.sum():,} values outside the support. The family "
+                f"{self.family.name or type(self.family).__name__} takes {remedy}."
             )
         return y, present
 
@@ -169,7 +171,8 @@ class Response:
         codes = columns.recode(column, self.categories)
         if codes.min() < -1:
             raise ValueError(
-                f"{code} has the category {columns.plain(column[np.argmin(codes)])!r}, which the fit has not seen. Its categories are {self.categories}."
+                f"{code} has the category {columns.plain(column[np.argmin(codes)])!r}, which the fit has not "
+                f"seen. Its categories are {self.categories}."
             )
         return np.where(codes < 0, np.nan, codes)
 

@@ -17,6 +17,7 @@ from transmod.inference import (
     comparison,
     effects,
     forecast,
+    horizon,
     quantities,
     resampling,
     simulation,
@@ -26,6 +27,9 @@ from transmod.inference import (
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, Intervals, check_alpha, tabulate
 from transmod.models import fitting, summary
+from transmod.plots import chains as chain_plots
+from transmod.plots import diagnostics
+from transmod.plots import rows as row_plots
 
 if TYPE_CHECKING:
     from transmod.models.base import PanelModel
@@ -98,7 +102,7 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
         return storage.restore, (storage.results_state(self),)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self.model.formula!r}: llf {self.llf:.3f}, {self.k_params} parameters; see .summary()>"
+        return f"<{type(self).__name__} of {self.model.formula!r}: llf {self.llf:.3f}; see .summary()>"
 
     @property
     def llf(self) -> float:
@@ -186,7 +190,8 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
         constraints = self.record["constraints"] if constraints is None else constraints
         if constraints is not None and model.layout.coefficients != self.model.layout.coefficients:
             raise ValueError(
-                "On the common rows a constrained fit would have other coefficients. Fit both on those rows first."
+                "On the common rows a constrained fit would have other coefficients. Fit both on those rows "
+                "first."
             )
         options = replace(
             fitting.Settings(**self.settings),
@@ -195,14 +200,16 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
         return fitting.fit(model, start, options, constraints).unwrapped  # type: ignore[no-any-return]
 
     def _predictor(self, data: Any) -> tuple[Any, Any, pd.Index]:
-        """The model on the data, its (panel row, column) predictions as a function of it and parameters, and the columns."""
+        """The model on the data, its (panel row, column) predictions as a function of it and parameters, and
+        the columns."""
         raise NotImplementedError
 
     def predict(self, data: Any = None) -> pd.DataFrame:
-        """Predict each row one step ahead, given its subject's past and with the random effects integrated out.
+        """Predict each row one step ahead, given its subject's past and with the random effects integrated
+        out.
 
-        There is a column for each observed state, or for each response of a hidden model. The rows are the caller's,
-        in their order, and NaN where the history or a covariate is missing.
+        There is a column for each observed state, or for each response of a hidden model. The rows are the
+        caller's, in their order, and NaN where the history or a covariate is missing.
         """
         model, function, labels = self._predictor(data)
         with np.errstate(all="ignore"):
@@ -273,8 +280,7 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
         """Forget every row and subject id. Summaries, Wald tests and predictions for new data still work."""
         if self.model.has_data:
             bare = storage.restore(storage.results_state(self, remove_data=True)).unwrapped
-            vars(self).clear()
-            vars(self).update(vars(bare))
+            self.__dict__ = vars(bare)
 
     save = storage.save
     load = staticmethod(storage.load)
@@ -295,8 +301,8 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
     initial_probs = quantities.initial_probs
     stationary = quantities.stationary
     sojourn = quantities.sojourn
-    occupancy = quantities.occupancy
-    time_in_state = quantities.time_in_state
+    occupancy = horizon.occupancy
+    time_in_state = horizon.time_in_state
     first_passage = quantities.first_passage
     absorption = quantities.absorption
     get_margeff = effects.get_margeff
@@ -304,6 +310,16 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
     random_effects_sd = effects.random_effects_sd
     random_effects_corr = effects.random_effects_corr
     group_effects = effects.group_effects
-    own_matrix = effects.own_matrix
     simulate = simulation.simulate
     forecast = forecast.forecast
+
+    plot_diagram = chain_plots.plot_diagram
+    plot_transition_matrix = chain_plots.plot_transition_matrix
+    plot_transition_probs = chain_plots.plot_transition_probs
+    plot_stationary = chain_plots.plot_stationary
+    plot_occupancy = chain_plots.plot_occupancy
+    plot_sequences = row_plots.plot_sequences
+    plot_qq = diagnostics.plot_qq
+    plot_acf = diagnostics.plot_acf
+    plot_random_effects = diagnostics.plot_random_effects
+    plot_diagnostics = diagnostics.plot_diagnostics

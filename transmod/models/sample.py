@@ -37,7 +37,7 @@ class Weights:
             return cls(frequency, frequency, None, 1.0)
         if by_row:
             weights = np.zeros(len(panel))
-            weights[rows] = _checked(name, panel.column(name).take(rows), lambda at: panel.describe(rows[at]))
+            weights[rows] = _checked(panel, name, rows)
         else:
             weights = _group_weights(
                 panel, name, rows, "this model needs one sampling weight for each whole group"
@@ -53,21 +53,21 @@ class Weights:
         return positive if self.row is None else positive & (self.row > 0)
 
 
-def _checked(name: Hashable, values: Any, describe: Any) -> Array:
-    weights = columns.as_numbers(name, values)
+def _checked(panel: Panel, name: Hashable, rows: Array) -> Array:
+    weights = columns.as_numbers(name, panel.column(name).take(rows))
     wrong = ~(np.isfinite(weights) & (weights >= 0))
     if wrong.any():
         at = int(np.argmax(wrong))
         kind = "missing" if np.isnan(weights[at]) else "negative" if weights[at] < 0 else "infinite"
         raise ValueError(
-            f"Column {name!r} has a {kind} weight, {weights[at]:g}, at {describe(at)}. Weights must be finite "
-            "and not negative: correct it, or drop the group."
+            f"Column {name!r} has a {kind} weight, {weights[at]:g}, at {panel.describe(rows[at])}. Weights "
+            "must be finite and not negative: correct it, or drop the group."
         )
     return weights
 
 
 def _group_weights(panel: Panel, name: Hashable, rows: Array, rule: str) -> Array:
-    _checked(name, panel.column(name).take(rows), lambda at: panel.describe(rows[at]))
+    _checked(panel, name, rows)
     return np.nan_to_num(columns.as_numbers(name, panel.by_group(name, rows, rule)))
 
 

@@ -26,7 +26,8 @@ def as_list(value: Any) -> list[Any]:
 def find_states(
     name: Hashable, column: Column, given: Any, censored: Iterable[Any], ordered: bool, declared: bool
 ) -> list[Any]:
-    """An observed chain's states: those given, else the ones that occur, in the Categorical's order or sorted."""
+    """An observed chain's states: those given, else the ones that occur, in the Categorical's order or
+    sorted."""
     if given is not None:
         states = [plain(state) for state in as_list(given)]
         if len(set(states)) < len(states) or len(set(map(str, states))) < len(states):
@@ -57,8 +58,8 @@ def find_states(
             columns.check_not_numbers(name, states, "if they are all states, list them in states=")
         if ordered and len(states) > 2:
             raise ValueError(
-                f"The ordinal outcome {name!r} has labels with no stated order, such as {text[0]!r}. List them "
-                "from lowest to highest in states=, or make the column an ordered Categorical."
+                f"The ordinal outcome {name!r} has labels with no stated order, such as {text[0]!r}. List "
+                "them from lowest to highest in states=, or make the column an ordered Categorical."
             )
     return states
 
@@ -126,8 +127,8 @@ class StateSpace:
         if codes.min() < -1:
             row = int(np.argmin(codes))
             raise ValueError(
-                f"Column {name!r} has {plain(column[row])!r} at {panel.describe(row)}, which is not among the "
-                f"states {self.labels}. Correct it, set it to NaN, or name it in states= or censored=."
+                f"Column {name!r} has {plain(column[row])!r} at {panel.describe(row)}, which is not among "
+                f"the states {self.labels}. Correct it, set it to NaN, or name it in states= or censored=."
             )
         return codes
 
@@ -178,5 +179,6 @@ class StateSpace:
         if len(classes) > 1:
             named = " and ".join(str([self.labels[state] for state in members]) for members in classes[:2])
             raise ValueError(
-                f"The chain has no single stationary law, since it never leaves {named}. Use initial='estimated'."
+                f"The chain has no single stationary law, since it never leaves {named}. Use "
+                "initial='estimated'."
             )

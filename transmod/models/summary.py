@@ -98,7 +98,8 @@ def _notes(results: "PanelResults") -> list[str]:
         notes.append(f"Empty cells, with probability 0: {_listed(cells)}.")
     if infinite := list(params.index[np.isinf(params)]):
         notes.append(
-            f"On the boundary, so infinite and with no error: {_listed(infinite)}. The other errors hold them fixed."
+            f"On the boundary, so infinite and with no error: {_listed(infinite)}. The other errors hold "
+            "them fixed."
         )
     if undetermined := list(params.index[params.isna()]):
         notes.append(f"Not determined by the data: {_listed(undetermined)}.")
@@ -153,7 +154,8 @@ def _tables(results: "PanelResults", alpha: float) -> tuple[list[tuple[str, pd.D
             try:
                 tables.append(
                     (
-                        f"Transition matrix (origin in rows{', averaged over the sample' if averaged else ''})",
+                        "Transition matrix (origin in "
+                        f"rows{', averaged over the sample' if averaged else ''})",
                         results.transition_matrix(),
                     )
                 )
@@ -194,7 +196,8 @@ def _contents(
 
 
 def summary(results: "PanelResults", alpha: float = 0.05, title: str | None = None) -> Summary:
-    """What was fitted and to which rows, the coefficients by equation, and the estimates on their natural scale.
+    """What was fitted and to which rows, the coefficients by equation, and the estimates on their natural
+    scale.
 
     It prints as text, and has ``as_html``, ``as_latex`` and ``as_csv``.
     """

@@ -41,7 +41,8 @@ class View:
         assert positive is not None
         destinations, empty = np.nonzero(permitted & ~positive)
         return [
-            f"{origin} -> {states[to]}{' at some covariate values' * bool(positive[to, origins == origin].any())}"
+            f"{origin} -> "
+            f"{states[to]}{' at some covariate values' * bool(positive[to, origins == origin].any())}"
             for origin, to in sorted(set(zip(origins[empty], destinations, strict=True)))
         ]
 
@@ -56,7 +57,8 @@ class View:
         return self.link.probs(eta, self.origin[patterns])
 
     def cells(self, patterns: Array, positive: bool = False) -> Array | None:
-        """Mark the (destination, pattern) cells that are permitted, or that the fit gives positive probability."""
+        """Mark the (destination, pattern) cells that are permitted, or that the fit gives positive
+        probability."""
         if self.link is None or self.origin is None:
             return None
         if positive and self.w is not None:

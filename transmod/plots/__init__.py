@@ -1,0 +1,1 @@
+"""Plots of fits. matplotlib is imported on first use."""
