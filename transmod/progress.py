@@ -3,13 +3,15 @@
 import time
 from typing import Any, Self
 
+DELAY = 2.0
+
 
 class Progress:
     """Call it after each step. tqdm starts a thread and a lock, so quick work never creates one."""
 
     def __init__(self, label: str, shown: bool = True, total: int | None = None) -> None:
         self._label, self._total, self._count = label, total, 0
-        self._due = time.monotonic() + 2 if shown else float("inf")
+        self._due = time.monotonic() + DELAY if shown else float("inf")
         self._bar: Any = None
 
     def __call__(self) -> None:

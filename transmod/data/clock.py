@@ -65,8 +65,12 @@ def parse_times(name: Hashable, column: Column) -> Column:
     if not text:
         values = clean(labels.infer_objects())
     elif all(_ISO_DATE.fullmatch(str(label)) for label in labels):
-        zoned = len({match[0] for label in labels if (match := re.search(r":\d\d[+-].*", label))}) > 0
-        values = pd.to_datetime(labels.str.strip(), format="ISO8601", errors="coerce", utc=zoned).array
+        text_times = labels.astype(str).str.strip()
+        wall = text_times.str.replace(r"(?<=:\d\d)[+-].*", "", regex=True)
+        values = pd.to_datetime(wall, format="ISO8601", errors="coerce", utc=True).dt.tz_localize(None).array
+        # Visits at one time of day are whole days apart, even across a clock change.
+        if not wall.equals(text_times) and len(pd.unique(values.time)) > 1:
+            values = pd.to_datetime(text_times, format="ISO8601", errors="coerce", utc=True).array
     else:
         values = pd.to_numeric(labels, errors="coerce").to_numpy()
     if pd.isna(values).any() or isinstance(values, pd.Categorical):

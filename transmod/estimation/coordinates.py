@@ -27,6 +27,8 @@ class Coordinates:
     relevant: Array
     """The ``w`` that the likelihood depends on."""
     constraints: tuple[Array, Array] | None = None
+    laws: Array | None = None
+    """Equal for the ``w`` that are log odds within one law."""
 
     def __post_init__(self) -> None:
         free, offset = self.matrix / self.unit[:, None], self.offset / self.unit
@@ -52,6 +54,11 @@ class Coordinates:
         """The derivative of ``beta`` in ``z``."""
         inverse = invert(self._square)
         return inverse if self.constraints is None else self._span @ inverse
+
+    @property
+    def rivals(self) -> Array:
+        """``laws`` for each ``z``."""
+        return self.pivots if self.laws is None else self.laws[self.pivots]
 
     def beta(self, z: Array) -> Array:
         beta: Array = self.jacobian @ (z - self._origin)

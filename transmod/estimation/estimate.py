@@ -9,6 +9,7 @@ from transmod.arrays import Array
 from transmod.estimation.basis import eigen, upper_factor
 from transmod.estimation.optimise import FLAT, Objective, Optimum
 
+_PUSH = 4.0
 _FAR = 8.0
 """A logit beyond this, in a direction without curvature, is on its way to infinity."""
 
@@ -42,8 +43,13 @@ class Estimate:
     @property
     def shown(self) -> Array:
         """The point, with infinite coordinates as such and undetermined ones as NaN."""
-        undetermined = np.where(self.flat.any(axis=1), np.nan, self.point)
+        undetermined = np.where(self.flat.any(axis=1) & self.converged, np.nan, self.point)
         return np.where(self.drift != 0, np.copysign(np.inf, self.drift), undetermined)
+
+    @property
+    def pulled_back(self) -> Array:
+        """The point before it was pushed towards infinity, from which another fit can start."""
+        return self.point - _PUSH * self.drift
 
     def estimable(self, contrasts: Array) -> Array:
         """Mark the rows that the flat directions leave unchanged."""
@@ -57,16 +63,15 @@ class Estimate:
         return replace(self, root=self.root @ upper_factor(whitened).T)
 
 
-def describe(
-    objective: Objective, optimum: Optimum, scale: float = 1.0, held: Array | None = None
-) -> Estimate:
+def describe(objective: Objective, optimum: Optimum, rivals: Array, held: Array | None = None) -> Estimate:
     """Sort an optimum's directions into curved, infinite and unidentified ones.
 
-    ``scale`` is the size of the weights, and ``held`` marks coordinates to treat as known.
+    Coordinates with equal ``rivals`` are log odds within one law. ``held`` marks coordinates to treat as
+    known.
     """
     point, size = optimum.point, len(optimum.point)
     free = np.ones(size, dtype=bool) if held is None else ~held
-    curvatures, axes = eigen(-optimum.hessian[np.ix_(free, free)] / scale)
+    curvatures, axes = eigen(-optimum.hessian[np.ix_(free, free)])
     if held is not None:
         axes = np.eye(size)[:, free] @ axes
     far, drift, value = np.abs(point) > _FAR, np.zeros(size), optimum.value
@@ -78,11 +83,14 @@ def describe(
         if np.abs(heading).max(initial=0) < _FAR / 4:
             break
         heading[np.abs(heading) < 1e-6 * np.abs(heading).max()] = 0
-        further = objective(point + 4 * heading, 0).value
-        if further > value - 1e-7 * scale - 1e-13 * abs(value):
-            point, drift, value = point + 4 * heading, heading, further
+        further = objective(point + _PUSH * heading, 0).value
+        if further > value - 1e-7 - 1e-13 * abs(value):
+            point, drift, value = point + _PUSH * heading, heading, further
             break
+    # The odds between two empty cells are flat too, but belong to the boundary.
+    far[: len(rivals)] = np.isin(rivals, rivals[far[: len(rivals)]])
     n_boundaries = int(np.linalg.matrix_rank(flat[far], tol=1e-3)) if far.any() and flat.size else 0
-    root = axes[:, ~is_flat] / np.sqrt(scale * curvatures[~is_flat])
+    root = axes[:, ~is_flat] / np.sqrt(curvatures[~is_flat])
     details = {"iterations": optimum.n_iter}
-    return Estimate(point, root, flat, drift, value, optimum.converged, flat.shape[1] - n_boundaries, details)
+    n_ridges = flat.shape[1] - n_boundaries if optimum.converged else 0
+    return Estimate(point, root, flat, drift, value, optimum.converged, n_ridges, details)

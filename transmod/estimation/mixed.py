@@ -14,7 +14,7 @@ from transmod.estimation.effects import LOG_ZERO, Integrand
 from transmod.estimation.estimate import Estimate, describe
 from transmod.estimation.modes import prior_guess
 from transmod.estimation.optimise import FLAT, Optimum, newton, quasi_newton
-from transmod.estimation.quadrature import SAFE_FLOOR, SPIKE, Adaptive, Frozen, Marginal
+from transmod.estimation.quadrature import RUNAWAY, SAFE_FLOOR, SPIKE, Adaptive, Frozen, Marginal
 
 ACCURACY = 0.01
 """The error in the log-likelihood at which refinement stops."""
@@ -65,6 +65,8 @@ def _first_hessian(marginal: Marginal, start: Start) -> Array:
 
 def _confirmed(marginal: Marginal, rough: Optimum, maxiter: int) -> Optimum:
     """Take the real Hessian, and go on by Newton's method if the point is not yet a maximum."""
+    if marginal.spread(rough.point) > RUNAWAY:
+        return replace(rough, converged=False)
     value, gradient, hessian = marginal(rough.point, 2)
     if not np.isfinite(value + hessian.sum()):
         return replace(rough, converged=False)
@@ -138,6 +140,9 @@ def _fit_accurate(
             step = optimum.point - frozen.origin
             if optimum.converged and -step @ optimum.hessian @ step < 0.25 and np.abs(step).max() < 0.25:
                 break
+            if frozen.spread(frozen.origin) > RUNAWAY < frozen.spread(optimum.point):
+                optimum = replace(optimum, point=frozen.origin, value=float(before))
+                break
             moved = _moved(frozen, optimum.point, before - 2 * error - 1e-3, tolerance)
             if moved is None:
                 break
@@ -188,6 +193,7 @@ def fit_mixed(
             f"adaptive Gauss-Hermite, {n_quad} nodes a dimension" if n_quad > 1 else "Laplace approximation"
         )
         details = {"integration": method}
+    details["runaway"] = marginal.spread(optimum.point) > RUNAWAY
     theta, size = optimum.point, integrand.coordinates.size
     vanished = (np.abs(theta) < 0.05) & (theta**2 * np.abs(np.diagonal(optimum.hessian)) < 1e-3)
     effect, dimension = np.nonzero(integrand.covariance.free)
@@ -196,7 +202,7 @@ def fit_mixed(
     vanished[:size] = False
     vanished[size:] &= (effect == dimension) | (~alive[effect] & (effect < integrand.covariance.n_dimensions))
     optimum = replace(optimum, point=np.where(vanished, 0, theta))
-    estimate = describe(marginal, optimum, float(integrand.likelihood.weights.min()), vanished)
+    estimate = describe(marginal, optimum, integrand.coordinates.rivals, vanished)
     return MixedFit(
         replace(estimate, llf=llf, details={**estimate.details, **details, "n_quad": n_quad}), marginal
     )

@@ -68,9 +68,11 @@ def gram(design: Array, weights: Array, other: Array | None = None) -> Array:
     (n_left, n_right, _), width, depth = weights.shape, len(design), len(right)
     if design.shape[1] == 1 == right.shape[1]:
         weights = weights.sum(axis=2, keepdims=True)
+    n_rows = weights.shape[2]
+    right = np.broadcast_to(right, (depth, n_rows))  # A design of one row stands for all rows.
     if width * depth <= 9:
         products = (design[:, None] * right).reshape(width * depth, -1)
-        blocks = weights.reshape(n_left * n_right, -1) @ products.T
+        blocks = weights.reshape(n_left * n_right, n_rows) @ products.T
         result: Array = blocks.reshape(n_left, n_right, width, depth).swapaxes(1, 2)
         return result.reshape(n_left * width, n_right * depth)
     result = np.zeros((n_left, width, n_right, depth))

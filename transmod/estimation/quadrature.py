@@ -16,6 +16,8 @@ SPIKE = 0.05
 """Where a peak's curvature falls below this share of the prior's, its Laplace approximation is spurious."""
 SAFE_FLOOR = 0.5
 """Rules are spread as if no peak were flatter than this."""
+RUNAWAY = 20.0
+"""An effect of this many logits makes the integrand a step, and is on its way to infinity."""
 _BUCKET_NODES = 500_000
 
 
@@ -27,8 +29,14 @@ class Marginal:
     def by_group(self, theta: Array, order: int) -> tuple[Array, Array]:
         raise NotImplementedError
 
+    def spread(self, theta: Array) -> float:
+        """The largest entry of the effects' factor, in moderate units."""
+        return float(np.abs(theta[self.integrand.coordinates.size :]).max())
+
     def __call__(self, theta: Array, order: int) -> Evaluation:
         weights = self.integrand.likelihood.weights
+        if self.spread(theta) > 1.25 * RUNAWAY:
+            return Evaluation(-np.inf, 0 * theta, np.zeros((len(theta),) * 2))
         with np.errstate(all="ignore"):
             values, scores = self.by_group(theta, min(order, 1))
             gradient = weights @ scores

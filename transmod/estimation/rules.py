@@ -10,11 +10,12 @@ from scipy import special, stats
 from transmod.arrays import Array
 from transmod.checks import check_limit
 
+# Fewer nodes would often do for the value, but not for its second derivatives, which give the errors.
 _GAUSS_HERMITE_LADDERS = {
-    1: (3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200),
-    2: (3, 5, 7, 10, 14, 20, 28, 40, 56),
-    3: (3, 4, 6, 8, 11, 15, 20, 27),
-    4: (3, 4, 5, 7, 9, 12),
+    1: (8, 12, 18, 27, 40, 60, 90, 135, 200),
+    2: (5, 7, 10, 14, 20, 28, 40, 56),
+    3: (5, 6, 8, 11, 15, 20, 27),
+    4: (4, 5, 7, 9, 12),
 }
 _SOBOL_LADDER = (256, 1_024, 4_096, 16_384, 65_536)
 

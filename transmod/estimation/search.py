@@ -111,7 +111,7 @@ class Search:
         flaw = self._flaw(optimum.point, finished=contends and self.maxiter > 0)
         if flaw is None:
             self.found = sorted([*self.found, optimum], key=lambda item: -item.value)
-            self.n_reached = sum(item.value > self.found[0].value - _SAME for item in self.found)
+            self.n_reached = int(sum(item.value > self.found[0].value - _SAME for item in self.found))
         else:
             self.failure = flaw
 

@@ -73,7 +73,9 @@ class Categorical(Family):
 
     def linked(self, params: Sequence[Any]) -> list[Array]:
         logs = np.log(np.maximum(np.array(params, dtype=float), 1e-300))
-        return list(logs - logs[self.mask.argmax(axis=0), np.arange(logs.shape[1])])
+        if (np.array(params) * ~self.mask).any():
+            raise ValueError("A category has a positive probability in a state that allowed= rules out.")
+        return list((logs - logs[self.mask.argmax(axis=0), np.arange(logs.shape[1])]) * self.mask)
 
     def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
         logs, codes = self._log_probs(eta), y.astype(int)

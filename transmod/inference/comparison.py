@@ -143,7 +143,7 @@ def lr_test_terms(results: "PanelResults", **options: Any) -> Table:
             try:
                 restricted = results.refit(
                     model,
-                    results.estimate.point - 4 * results.estimate.drift if model.is_hidden else None,
+                    results.estimate.pulled_back if model.is_hidden else None,
                     constraints=constraints,
                 )
             except ValueError:

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from transmod.arrays import Array
-from transmod.checks import check_count, check_limit
 from transmod.data import columns
 from transmod.data.panel import Panel
 from transmod.estimation import posterior
@@ -14,6 +13,7 @@ from transmod.estimation.tracks import Emission
 from transmod.families import Binomial, Categorical
 from transmod.inference import chains, filtering, hidden, observed, scenarios, simulation
 from transmod.inference.filtering import Pass
+from transmod.inference.horizon import check_horizon
 from transmod.inference.uncertainty import check_alpha
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def forecast(
     """
     if not isinstance(steps, int | np.integer) and isinstance(data, int | np.integer):
         steps, data = data, steps
-    check_limit("steps of horizon", check_count("steps", steps), "For the long run, use stationary().")
+    check_horizon("steps", steps)
     check_alpha(alpha)
     fitted, point = results.model, results.estimate.point
     past = fitted.panel if data is None else fitted.read_panel(columns.snapshot(data))

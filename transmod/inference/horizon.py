@@ -11,7 +11,7 @@ from transmod.arrays import Array
 from transmod.chain import summaries
 from transmod.checks import check_count, check_limit
 from transmod.inference import chains, scenarios
-from transmod.inference.chains import crossed, explained, state_index
+from transmod.inference.chains import crossed, state_index
 from transmod.inference.scenarios import At, Population, answer_at
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, OfParams
@@ -82,14 +82,19 @@ def over_steps(
 
         return of_params
 
-    with explained(model):
-        return scenarios.average(
-            results, rows, weights, prepare, len(space.histories) * (len(space) * n_tables + horizon)
-        )
+    return scenarios.average(
+        results, rows, weights, prepare, len(space.histories) * (len(space) * n_tables + horizon)
+    )
+
+
+def check_horizon(option: str, steps: Any) -> int:
+    check_limit(
+        "steps of horizon", check_count(option, steps), "For the long run, use stationary() or absorption()."
+    )
+    return int(steps)
 
 
 def _read_path(model: "PanelModel", path: Any, horizon: int) -> At:
-    check_limit("steps of horizon", horizon, "For the long run, use stationary() or absorption().")
     path = {} if path is None else dict(path.items()) if isinstance(path, Mapping | pd.DataFrame) else None
     if path is None or any(
         np.shape(route) != (horizon,) or pd.isna(np.asarray(route)).any() for route in path.values()
@@ -160,7 +165,7 @@ def occupancy(
     move if ``at`` names one. ``path`` gives other covariates by step.
     """
     model, law = results.model, read_start(results.model, start)
-    index = crossed(pd.RangeIndex(1, check_count("horizon", horizon) + 1, name="step"), state_index(model))
+    index = crossed(pd.RangeIndex(1, check_horizon("horizon", horizon) + 1, name="step"), state_index(model))
 
     def summary(laws: list[Array]) -> Array:
         return summaries.by_state(np.concatenate(laws, axis=2), len(model.space)).reshape(
@@ -189,7 +194,7 @@ def time_in_state(
     """The expected number of steps 1 to ``horizon`` spent in each state: ``occupancy`` summed over the
     steps."""
     model, law = results.model, read_start(results.model, start)
-    check_count("horizon", horizon)
+    check_horizon("horizon", horizon)
 
     def summary(laws: list[Array]) -> Array:
         return summaries.by_state(sum(laws[1:], laws[0])[:, :, 0], len(model.space))

@@ -52,14 +52,7 @@ def refusal(results: "PanelResults") -> str | None:
 
 def embedded_start(full: "PanelResults", restricted: "PanelResults", nesting: Nesting) -> Array:
     """The full model's parameters that reproduce the restricted fit."""
-    z = restricted.coordinates.z(
-        restricted.model.working(
-            restricted.estimate.point
-            - 4
-            * restricted.estimate.drift
-            * (np.arange(len(restricted.params)) < len(restricted.model.layout.coefficients))
-        )
-    )
+    z = restricted.coordinates.z(restricted.model.working(restricted.estimate.pulled_back))
     start = full.estimate.point.copy()
     start[: len(full.model.layout.coefficients)] = full.coordinates.beta(nesting.embedding @ np.append(z, 1))
     return start
@@ -198,9 +191,7 @@ def _simulated(
         ).astype(int)
         w = small.working(restricted.estimate.point)
         probs = np.maximum(small.link.probs(small.counts.eta(w), small.counts.origin)[:, theirs[examples]], 0)
-        start = restricted.coordinates.z(
-            small.working(restricted.estimate.point - 4 * restricted.estimate.drift)
-        )
+        start = restricted.coordinates.z(small.working(restricted.estimate.pulled_back))
         task = partial(
             _redrawn_statistic,
             totals,
@@ -306,12 +297,10 @@ def _refitted_statistic(
         )
     small = restricted.refit(
         restricted.model.on(data, refit=True),
-        restricted.estimate.point - 4 * restricted.estimate.drift,
+        restricted.estimate.pulled_back,
         n_starts=1,
     )
-    large = full.refit(
-        full.model.on(data, refit=True), full.estimate.point - 4 * full.estimate.drift, n_starts=1
-    )
+    large = full.refit(full.model.on(data, refit=True), full.estimate.pulled_back, n_starts=1)
     return (
         2 * (at_least(large, small, nest(large, small)).llf - small.llf)
         if large.llf < small.llf

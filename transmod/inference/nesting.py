@@ -163,10 +163,8 @@ def nest(full: "PanelResults", restricted: "PanelResults") -> Nesting:
     large, small = full.model, restricted.model
     check_same_kind(large, small)
     views, theirs = large.views(None, large), small.views(restricted.estimate, large)
-    shared_start = small.is_hidden and (
-        small.order == 0 or small.sample.designs["transition"].matrix.shape[1] == 1
-    )
-    if ("initial" in theirs and "initial" not in views and small.order) or (
+    shared_start = small.is_hidden and small.sample.designs["transition"].matrix.shape[1] == 1
+    if ("initial" in theirs and "initial" not in views and "initial" in small.designs) or (
         "initial" in views and "initial" not in theirs and small.is_hidden and not shared_start
     ):
         raise NotNested("The fits are not nested: one's law of the first state is not a case of the other's.")

@@ -19,11 +19,10 @@ import pandas as pd
 
 from transmod.arrays import Array
 from transmod.chain import summaries
-from transmod.checks import check_count
 from transmod.estimation import posterior
 from transmod.inference import chains, scenarios
-from transmod.inference.chains import crossed, explained, history_index, state_index
-from transmod.inference.horizon import over_steps
+from transmod.inference.chains import crossed, history_index, state_index
+from transmod.inference.horizon import check_horizon, over_steps
 from transmod.inference.scenarios import At, Population, answer_at
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, OfParams
@@ -95,7 +94,7 @@ def transition_probs(
     fitted rows, and more over the groups' first rows. A row that the data say nothing about is NaN, with a
     warning.
     """
-    if check_count("steps", steps) == 1 and path is None:
+    if check_horizon("steps", steps) == 1 and path is None:
         if (
             at is None
             and contrast is None
@@ -221,8 +220,7 @@ def _long_run(
                 f"The chain changes with time, through {variable.column!r}, so it has no {what}. Use "
                 f"occupancy(), or freeze the matrix with at={{{variable.column!r}: value}}."
             )
-    with explained(model):
-        return _of_matrix(results, at, "first", summary)
+    return _of_matrix(results, at, "first", summary)
 
 
 def stationary(results: "PanelResults", at: Any = None, *, contrast: Any = None, **options: Any) -> Table:

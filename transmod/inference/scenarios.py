@@ -16,6 +16,7 @@ from transmod.data.design import distinct_values
 from transmod.data.factors import Variable
 from transmod.estimation import rules
 from transmod.estimation.likelihood import in_threads
+from transmod.inference.chains import explained
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, Intervals, OfParams, tabulate
 
@@ -123,12 +124,13 @@ def _fitted_rows(
 ) -> Population:
     sample, panel = model.sample, model.sample.panel
     rows = model.averaged_rows(over)
+    moves = sample.moves if len(sample.moves) else rows
     values = {}
     for variable in variables:
         if over == "first" and variable.kind == "value":
             # Held fixed, a lag equals the value. Where that is missing, the first move's will do.
             now, own = sample.values[variable._replace(steps=0)], sample.values[variable]
-            following = sample.moves[np.minimum(np.searchsorted(sample.moves, rows), len(sample.moves) - 1)]
+            following = moves[np.minimum(np.searchsorted(moves, rows), len(moves) - 1)]
             lacking = columns.is_missing(now.take(rows))
             values[variable] = now.take(rows)
             if lacking.any():
@@ -150,6 +152,8 @@ def _fitted_rows(
     complete = np.logical_and.reduce(
         [weights > 0, *(~columns.is_missing(column) for column in values.values())]
     )
+    if not complete.any():
+        raise ValueError(f"No row to average over has {', '.join(map(str, variables))}. Give values in at=.")
     return found if complete.all() else found.take(np.flatnonzero(complete))
 
 
@@ -279,7 +283,7 @@ def answer_at(
         before, after = (question({**one, **setting}) for setting in _contrasted(model, contrast))
         return tabulate(results, after.minus(before), intervals, tested=True)
 
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), explained(model):
         if not isinstance(at, pd.DataFrame):
             at = {} if at is None else at.to_dict() if isinstance(at, pd.Series) else at
             if not isinstance(at, Mapping):

@@ -59,7 +59,13 @@ def _respecified(model: Any, formula: Formula, **options: Any) -> Any:
 
 def _of_order(model: Any, order: int, depth: int, saturated: bool) -> Any:
     if model.is_hidden:
-        return model.respecified(order=order)
+        design = model.designs["transition"]
+        varies = bool(design.variables or design.formula.random)
+        # A mixture that varies by row is nested only if its first rows keep a law of their own.
+        own_start = order == 0 and varies and model.options["initial"] == "estimated"
+        return model.respecified(
+            order=order, first_order_effects=True, **({"initial": "~ 1"} if own_start else {})
+        )
 
     def deepest(term: Term) -> int:
         return max((item.steps for item in _variables(model, term) if item in model.lags), default=0)
@@ -115,8 +121,7 @@ def test_order(
         raise ValueError("A hidden chain has order 0, 1 or 2, so max_order is at most 2.")
     if results.record["constraints"] is not None:
         raise ValueError("Constraints do not carry over to other orders. Test the unconstrained fit.")
-    # A mixture cannot forbid a move or have a law of its own for the first state.
-    lowest = int(model.is_hidden and (model.link.restricted or "~" in model.options["initial"]))
+    lowest = int(model.is_hidden and model.link.restricted)  # A mixture cannot forbid a move.
     depth = max(top, model.options.get("hold_back") or 0)
     models = common_models(
         [_of_order(model, order, depth, saturated) for order in range(top, lowest - 1, -1)][::-1]
@@ -196,9 +201,7 @@ def _states_statistic(
     smaller: "PanelResults", larger: "PanelResults", _: int, rng: np.random.Generator
 ) -> float:
     data = smaller.simulate(rng=rng)
-    null = smaller.refit(
-        smaller.model.on(data, refit=True), smaller.estimate.point - 4 * smaller.estimate.drift, n_starts=2
-    )
+    null = smaller.refit(smaller.model.on(data, refit=True), smaller.estimate.pulled_back, n_starts=2)
     return 2 * max(
         larger.refit(larger.model.on(data, refit=True), n_starts=4 * len(larger.model.space), rng=rng).llf
         - null.llf,
@@ -208,18 +211,14 @@ def _states_statistic(
 
 def _held_out(fits: list["PanelResults"], folds: Array, number: int, _: np.random.Generator) -> float:
     fit, fold = fits[number // (folds.max() + 1)], number % (folds.max() + 1)
-    units = fit.model.sample.units
-    trained = fit.refit(
-        fit.model.reweighted(units.frequency * (folds != fold)),
-        fit.estimate.point - 4 * fit.estimate.drift,
-        n_starts=1,
-    )
+    training = fit.model.reweighted(fit.model.sample.units.frequency * (folds != fold))
+    try:
+        trained = fit.refit(training, fit.estimate.pulled_back, n_starts=1)
+    except ValueError:  # A state may have rested on the held-out tracks.
+        trained = fit.refit(training, warn=False)
     # A move that the training tracks never made must not cost the held-out ones an infinite amount.
-    return float(
-        fit.model.loglikeobs(trained.estimate.point - 4.5 * trained.estimate.drift, fit.settings["n_quad"])[
-            folds == fold
-        ].sum()
-    )
+    point = trained.estimate.pulled_back - trained.estimate.drift / 2
+    return float(fit.model.loglikeobs(point, fit.settings["n_quad"])[folds == fold].sum())
 
 
 def test_states(

@@ -124,9 +124,8 @@ def tabulate(results: "PanelResults", answer: Answer, intervals: Intervals, test
         undetermined = (
             np.abs(moved - here) > 1e-4 * np.maximum(np.nan_to_num(se), 1e-3 * np.abs(here)) + 1e-12
         )
-        value, se, lower, upper = (
-            np.where(undetermined, np.nan, column) for column in (value, se, lower, upper)
-        )
+        value = np.where(undetermined & estimate.converged, np.nan, value)
+        se, lower, upper = (np.where(undetermined, np.nan, column) for column in (se, lower, upper))
         # As an estimate nears its bound, the error goes to zero but the interval grows to the whole range.
         at_bound = (np.abs(value - answer.low) < ZERO) | (np.abs(answer.high - value) < 1e-15)
         boundary = at_bound & ~tested & (function(estimate.point - 4.6 * estimate.drift) != here)

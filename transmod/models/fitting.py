@@ -161,6 +161,8 @@ def fit(model: "PanelModel", given: Any, settings: Settings, constraints: Constr
         estimate = publish(replace(estimate, llf=estimate.llf * scale))
     if not estimate.converged and settings.warn:
         message = "The fit did not converge. Raise maxiter, give other start_params, or simplify the model."
+        if estimate.details.get("runaway"):
+            message = "The fit did not converge: a random effect or its loading grows without bound, as when it decides a state outright. Remove that effect, or condition on first(y) instead of modelling the first state."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     if estimate.flat.size:
         model.finite_points[marginal.fingerprint(estimate.shown)] = estimate.point
@@ -206,7 +208,7 @@ def _fit_fixed(
     model: "PanelModel", coordinates: Coordinates, start: Array | None, settings: Settings
 ) -> Fitted:
     optimum, details = _pooled(model, coordinates, start, settings)
-    estimate = describe(coordinates.objective(model.total), optimum)
+    estimate = describe(coordinates.objective(model.total), optimum, coordinates.rivals)
     estimate.details.update(details)
     return (
         estimate,
@@ -250,6 +252,11 @@ def _fit_random(
     if change is not None:
         starts = [Start(_relabelled(integrand, found.estimate.point, *change), pooled.hessian)]
         found = fit_mixed(integrand, starts, settings.n_quad, settings.maxiter, settings.tick)
+    if not found.estimate.converged and not found.estimate.llf > pooled.value - 1 and settings.maxiter > 25:
+        raise ValueError(
+            "The fit with random effects reached no proper maximum. They may explain a response exactly, so "
+            "that its sd collapses. Use fewer of them."
+        )
     found.estimate.details.update(details)
     return (
         found.estimate,

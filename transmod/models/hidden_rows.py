@@ -127,7 +127,7 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
     units = Units.read(
         panel, model.random_column, weights, informative if model.is_new else np.flatnonzero(given)
     )
-    moves = rows[needs_matrix if opens.all() else ~opens]
+    moves = rows[movable[rows] if opens.all() else ~opens]
     return Sample(
         values,
         weights,

@@ -21,7 +21,7 @@ from transmod.models import hidden_fit, hidden_labels, hidden_sources
 from transmod.models.base import PanelModel
 from transmod.models.hidden_results import HMMPooledResults
 from transmod.models.hidden_rows import read_rows
-from transmod.models.layout import Part
+from transmod.models.layout import Part, prefixed
 from transmod.models.responses import Response, as_family, find_categories, response_column
 from transmod.models.sample import Sample
 from transmod.models.spec import COMMON_OPTIONS, Spec, frame_from_arrays, initial_formula, right_hand_side
@@ -58,8 +58,9 @@ class HMMPooled(PanelModel):
     initial : {"estimated", "stationary"} or formula
         The law of the first state.
     order : {0, 1, 2}
-        Of the hidden chain. Order 0 is a mixture. With order 2, a track's second state is drawn as if its
-        first had lasted two steps, unless the start is stationary.
+        Of the hidden chain. Order 0 is a mixture, whose first rows have their own law only if ``initial`` is
+        a formula. With order 2, a track's second state is drawn as if its first had lasted two steps, unless
+        the start is stationary.
     absorbing, forbidden
         States that are never left, and ``(from, to)`` moves of probability zero.
     known_states : str
@@ -140,11 +141,8 @@ class HMMPooled(PanelModel):
         self.link = Multinomial(self.space.permitted.T, None)
         if options["censored"] and options["known_states"] is None:
             raise ValueError("censored names labels of known_states=, so give that column too.")
-        if self.order == 0 and (self.link.restricted or "~" in options["initial"]):
-            raise ValueError(
-                "A mixture (order=0) has one law for every row, so it takes no absorbing, forbidden or "
-                "initial formula."
-            )
+        if self.order == 0 and self.link.restricted:
+            raise ValueError("A mixture (order=0) has no moves, so it takes no absorbing or forbidden.")
         transition = right_hand_side("transition", options["transition"])
         initial = initial_formula(options["initial"], ["estimated", "stationary"])
         if not transition.terms or (initial and not initial.terms):
@@ -152,9 +150,9 @@ class HMMPooled(PanelModel):
                 "The transition and initial formulas each need a term, such as the intercept in '~ 1'."
             )
         self._design("transition", transition)
-        self.starts_from_matrix = initial is None or self.order == 0
+        self.starts_from_matrix = initial is None or (self.order == 0 and options["initial"] == "estimated")
         self.initial = "stationary" if self.starts_from_matrix else options["initial"]
-        if initial and self.order:
+        if initial and not self.starts_from_matrix:
             self._design("initial", initial)
         else:
             self.space.check_one_equilibrium()
@@ -221,7 +219,18 @@ class HMMPooled(PanelModel):
             f"logit[{self.space.history_name(history) if self.order else ''}->{to}]"
             for history, to in self.moves
         ]
-        parts = [Part.build("transition", self.designs["transition"], names)]
+        owners = {
+            name: f"logit[{history % self.k_states}->{to}]"
+            for name, (history, to) in zip(names, self.moves, strict=True)
+        }
+        tied = self.order == 2 and self.options.get(
+            "first_order_effects"
+        )  # So that test_order's fits are nested.
+
+        def label(equation: str, column: str, term: str, is_random: bool) -> str:
+            return prefixed(owners[equation] if is_random and tied else equation, column)
+
+        parts = [Part.build("transition", self.designs["transition"], names, label)]
         if "initial" in self.designs:
             parts.append(
                 Part.build(
@@ -255,6 +264,15 @@ class HMMPooled(PanelModel):
 
     def unit(self, part: str) -> float:
         return self._standard.get(part, (0.0, 1.0))[1]
+
+    def laws(self) -> Array:
+        laws, moves = super().laws(), self.columns["transition"]
+        laws[moves] = moves[np.searchsorted(self.moves[:, 0], self.moves[:, 0])]
+        for response in self.responses:
+            numbers = [self.columns[name] for name in response.designs]
+            for own in numbers:
+                laws[own] = numbers[0] if isinstance(response.family, Categorical) else own
+        return laws
 
     def first_law(self, design: Array, columns: Array) -> Start:
         size = len(self.space.histories)
@@ -319,11 +337,11 @@ class HMMPooled(PanelModel):
             for history in np.flatnonzero(like.space.possible)
         }
         if "initial" in self.designs or self.order == 0:
-            part = "initial" if self.order else "transition"
+            part = "transition" if self.starts_from_matrix else "initial"
             views["initial"] = View.of_first_state(
                 self.bases[part].rows,
                 self.columns[part],
-                designs[part].index if self.order else index[rows.starts[:-1]],
+                index[rows.starts[:-1]] if self.starts_from_matrix else designs[part].index,
                 w,
             )
         for name in (name for response in self.responses for name in response.designs):

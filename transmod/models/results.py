@@ -128,7 +128,7 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
 
     @cached_property
     def _has_error(self) -> Array:
-        return np.asarray(np.isfinite(self.params.to_numpy()) & (not self.estimate.details.get("fixed")))
+        return np.asarray(~self.estimate.flat.any(axis=1) & (not self.estimate.details.get("fixed")))
 
     @cached_property
     def bse(self) -> pd.Series:

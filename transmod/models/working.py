@@ -89,9 +89,15 @@ class WorkingModel:
     def relevant(self) -> Array:
         return np.ones(self.n_working, dtype=bool)
 
+    def laws(self) -> Array:
+        """A number that the working coefficients of one softmax share."""
+        return np.concatenate(
+            [np.broadcast_to(numbers[:1], numbers.shape).ravel() for numbers in self.columns.values()]
+        )
+
     def constrained(self, constraints: tuple[Array, Array] | None) -> Coordinates:
         matrix, _, offset = self.working_map
-        return Coordinates(matrix, offset, self.by_part(self.unit), self.relevant, constraints)
+        return Coordinates(matrix, offset, self.by_part(self.unit), self.relevant, constraints, self.laws())
 
     @cached_property
     def coordinates(self) -> Coordinates:

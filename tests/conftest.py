@@ -1,0 +1,21 @@
+import matplotlib
+import pytest
+from hypothesis import HealthCheck, settings
+
+import transmod as tm
+
+matplotlib.use("Agg")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def wheeze():
+    return tm.datasets.load_wheeze().rename(columns={"age": "t", "wheeze": "y"})

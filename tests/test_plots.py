@@ -1,0 +1,93 @@
+"""Plots draw the numbers of the tables."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from matplotlib.colors import to_hex
+from numpy.testing import assert_allclose
+
+from tests.cases import BUILDERS, data_of, fitted
+from tests.panels import ILLNESS, THREE, markov, panel
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_every_plot_draws_on_the_callers_axes(name):
+    result = fitted(name)
+    for plot in (method for method in dir(result) if method.startswith("plot_")):
+        if plot != "plot_random_effects" or "random" in name:
+            figure, ax = pyplot.subplots()
+            assert getattr(result, plot)(ax=ax) is figure
+            assert any(axes.has_data() for axes in figure.axes)
+            pyplot.close(figure)
+
+
+def test_the_heat_map_and_the_diagram_show_the_matrix():
+    result = fitted("memoryless")
+    matrix = result.transition_matrix().to_numpy()
+    assert_allclose(result.plot_transition_matrix().axes[0].images[0].get_array(), matrix)
+    assert {f"{prob:.2f}" for prob in matrix.ravel()} <= {
+        text.get_text() for text in result.plot_diagram().axes[0].texts
+    }
+
+
+def test_curves_are_the_tables_at_each_value():
+    result = fitted("binary")
+    line = result.plot_transition_probs("z", [-1, 0, 2], at={"drug": 1}).axes[1].lines[0]
+    assert_allclose(
+        line.get_ydata(), [result.transition_matrix({"z": z, "drug": 1}).loc[1, 0] for z in (-1, 0, 2)]
+    )
+
+
+def test_observed_occupancy_counts_the_dead_who_left_the_data():
+    data = panel(ILLNESS, 200, first=[0.5, 0.5, 0])
+    figure = (
+        markov("y ~ lag(y)", data[data.groupby("id")["y"].shift() != 2], absorbing=2).fit().plot_occupancy()
+    )
+    points = [line.get_ydata() for line in figure.axes[0].lines[1::2]]
+    assert_allclose(np.transpose(points), pd.crosstab(data["t"], data["y"], normalize="index"))
+
+
+def test_state_densities_add_up_to_one():
+    x, total = fitted("hidden covariates").plot_densities().axes[0].lines[-1].get_data()
+    assert total.sum() * (x[1] - x[0]) == pytest.approx(1, abs=0.01)
+
+
+def test_autocorrelation_pairs_only_rows_of_one_group_one_step_apart():
+    result = fitted("hidden")
+    data = data_of(result).assign(r=lambda _: result.pseudo_residuals()["x"])
+    data["r"] = (data["r"] - data["r"].mean()) / data["r"].std(ddof=0)
+    pairs = data.merge(data.assign(t=data["t"] + 1), on=["id", "t"])
+    assert_allclose(result.plot_acf().axes[0].lines[0].get_ydata()[0], (pairs["r_x"] * pairs["r_y"]).mean())
+
+
+def test_a_state_has_one_colour_in_every_plot():
+    result = fitted("hidden")
+    figures = [
+        result.plot_occupancy(),
+        result.plot_decoded(),
+        result.plot_sequences(),
+        result.plot_stationary(),
+    ]
+    keys = [
+        [to_hex(patch.get_facecolor()) for patch in figure.axes[0].get_legend().get_patches()]
+        for figure in figures
+    ]
+    assert keys == [[to_hex(line.get_color()) for line in result.plot_densities().axes[0].lines[:2]]] * 4
+
+
+def test_a_missing_matplotlib_is_explained(monkeypatch):
+    result = markov("y ~ lag(y)", panel(THREE)).fit()
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "matplotlib", None)
+        for plot in (result.plot_diagram, result.plot_diagnostics, result.plot_sequences):
+            with pytest.raises(ImportError, match=r"transmod\[plot\]"):
+                plot()
