@@ -209,7 +209,7 @@ for job in [
     lambda: markov("y ~ lags(y, 30)", data),
     lambda: markov("y ~ lags(y, 8)", data),
     lambda: markov("y ~ lag(y) * C(row)", data),
-    lambda: markov("y ~ lag(y) + lag(y, 9)", data.iloc[::3].assign(t=lambda d: d.groupby("id").cumcount()), initial="stationary"),
+    lambda: markov("y ~ lag(y) + lag(y, 9)", data, initial="stationary"),
     lambda: markov("id ~ lag(id)", data),
     lambda: markov("y ~ lag(y)", stray, gaps="sum"),
     lambda: hidden("x ~ 1", stray, transition="~ t"),

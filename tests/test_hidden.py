@@ -240,6 +240,34 @@ def test_a_million_rows_do_not_underflow():
     assert_allclose(result.llf, np.log(densities(x) @ law).sum(), rtol=1e-11)
 
 
+@pytest.mark.parametrize("matrix", [THREE, 1e-5 + (1 - 3e-5) * np.eye(3)])
+def test_long_tracks_match_hmmlearn_whether_or_not_the_chain_forgets(matrix):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.repeat([0, 1, 2], [50_000, 7, 35_000]), "x": rng.normal(0.1, 1, 85_007)})
+    values = {"x.mean": [0, 0.1, 0.2], "x.sd": 1, "transition": matrix, "initial": NATURAL["initial"]}
+    result, peer = (
+        hidden("x ~ 1", data, time=None, k_states=3).fix(values),
+        GaussianHMM(3, implementation="scaling"),
+    )
+    peer.n_features, peer.means_, peer.covars_ = 1, np.array([[0], [0.1], [0.2]]), np.ones((3, 1))
+    peer.startprob_, peer.transmat_ = np.array(values["initial"]), matrix
+    llf, smoothed = peer.score_samples(data[["x"]], [50_000, 7, 35_000])
+    assert result.model.windows.are_exact(result.model.working(result.params.to_numpy())) == (matrix is THREE)
+    assert_allclose(result.llf, llf, rtol=1e-12)
+    assert_allclose(result.state_probs(), smoothed, atol=1e-10)
+    assert_allclose(
+        result.model.score(result.params), result.model.score_obs(result.params).sum(axis=0), atol=1e-7
+    )
+
+
+def test_one_long_track_reaches_the_maximum_of_the_uncut_likelihood():
+    result = hidden("x ~ 1", panel(THREE, 100, 500), groups=None, time=None, k_states=3).fit()
+    assert result.converged
+    assert_allclose(result.llf, result.loglike(), rtol=1e-12)
+    assert (np.abs(result.model.score_obs(result.params)[0] * result.bse).dropna() < 1e-3).all()
+    assert sorted(result.initial_probs()["estimate"]) == [0, 0, 1]
+
+
 def test_large_data_are_screened_on_a_sample_and_reach_the_same_maximum():
     model = hidden("x ~ 1", panel(THREE, 100, 600), k_states=3)
     result = model.fit()

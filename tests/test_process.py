@@ -84,7 +84,10 @@ def test_a_plain_observed_chain_loads_neither_numba_nor_matplotlib(pytestconfig)
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_an_interrupt_stops_an_endless_fit(pytestconfig):
-    code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); from tests.panels import *; hidden('x ~ 1', panel(THREE, 250, 110), k_states=3).fit(n_starts=10**9)"
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); from tests.panels"
+        " import *; hidden('x ~ 1', panel(THREE, 250, 110), k_states=3).fit(n_starts=10**9)"
+    )
     with subprocess.Popen(
         [sys.executable, "-c", code], stderr=subprocess.PIPE, cwd=pytestconfig.rootpath
     ) as process:

@@ -51,6 +51,7 @@ def distinct_rows(columns: list[tuple[Array, int]], n_rows: int) -> tuple[Array,
         if size * n_codes > 2**62:
             examples, combined = distinct(combined, size)
             size = len(examples)
-        combined = combined * n_codes + codes
+        combined *= n_codes
+        combined += codes
         size *= n_codes
     return distinct(combined, size)

@@ -100,6 +100,8 @@ class Multinomial(Link):
         return probs, slopes if self._moves is None else slopes * self._moves[:, origin]
 
     def terms(self, eta: Array, origin: Array, counts: Array, order: int) -> Terms:
+        if len(self.permitted) == 2 and self.skipped and not self.restricted:
+            return _binary_terms(eta, counts, order)
         logits = self._logits(eta, origin)
         odds = np.exp(logits)
         norm, total = odds.sum(axis=0), counts.sum(axis=0)
@@ -127,6 +129,19 @@ class Multinomial(Link):
         base = logs[0] if self._moves is None else np.take_along_axis(logs, origin[None], axis=0)
         eta: Array = (logs - base)[self.skipped :]
         return eta
+
+
+def _binary_terms(eta: Array, counts: Array, order: int) -> Terms:
+    """The commonest case, with half the passes over the rows."""
+    total, odds = counts[0] + counts[1], np.exp(-np.abs(eta))
+    norm, positive = odds + 1, np.maximum(eta[0], 0)
+    value = counts[1] * (eta[0] - positive) - counts[0] * positive - total * np.log(norm[0])
+    if order == 0:
+        return Terms(value, _UNUSED, _UNUSED)
+    smaller = odds / norm
+    expected = total * smaller
+    gradient = np.where(eta > 0, expected - counts[0], counts[1] - expected)
+    return Terms(value, gradient, (expected / -norm)[None] if order == 2 else _UNUSED)
 
 
 class Latent(NamedTuple):

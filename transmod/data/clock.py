@@ -156,11 +156,14 @@ def _phase(elapsed: Array, starts: Array, size: Any) -> Array:
 
 
 def _infer_size(name: Hashable, ruler: Ruler, starts: Array) -> Any:
-    gaps = np.delete(np.diff(ruler.ticks), starts[1:-1] - 1)
-    if len(gaps) == 0:
+    longest = np.argmax(np.diff(starts))
+    if starts[longest + 1] - starts[longest] == 1:
         return 1
+    gaps = np.diff(ruler.ticks)
+    gaps[starts[1:-1] - 1] = gaps[starts[longest]]
     if gaps.min() == gaps.max():
         return gaps[0]
+    gaps = np.delete(gaps, starts[1:-1] - 1)
     seen = np.sort(pd.unique(gaps))
     if gaps.dtype.kind == "f":
         # Averaging over the shortest gaps undoes the rounding of times such as 2001 + 1 / 12.
@@ -299,17 +302,14 @@ def _calendar_ruler(name: Hashable, index: pd.DatetimeIndex, offset: Any) -> Rul
     return Ruler("calendar", ticks, times, 1)
 
 
-def row_clock(starts: Array, times: Column | None) -> tuple[Array, Clock]:
-    """Steps that count a group's rows. Past its last row a group's time is unknown."""
-    lengths = np.diff(starts)
-    steps = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
-    rule = {"unit": "row", "size": 1}
+def row_clock(starts: Array, times: Column | None) -> Clock:
+    """For steps that count a group's rows. Past its last row a group's time is unknown."""
+    lengths, rule, stride = np.diff(starts), {"unit": "row", "size": 1}, 2**32
     if times is None:
-        return steps, Clock(Ruler("row", steps, lambda at: at), np.zeros(len(lengths), dtype=np.int64), rule)
-    stride = 2**32
+        return Clock(Ruler("row", starts[:0], lambda at: at), 0 * lengths, rule)
 
     def labels(at: Array) -> Column:
         group, step = np.divmod(at, stride)
         return take(times, np.where(step < lengths[group], starts[group] + step, -1))
 
-    return steps, Clock(Ruler("row", steps, labels), np.arange(len(lengths)) * stride, rule)
+    return Clock(Ruler("row", starts[:0], labels), np.arange(len(lengths)) * stride, rule)

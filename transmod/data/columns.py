@@ -98,17 +98,36 @@ def plain(label: Any) -> Any:
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
+def factorize(column: Column) -> tuple[Array, Any]:
+    """Codes and sorted values. States and indicators are small whole numbers, which need no hash table."""
+    if (
+        isinstance(column, np.ndarray)
+        and len(column) > 10_000
+        and (column[:100] % 1 == 0).all()
+        and column.min() == 0
+        and column.max() < 64
+    ):
+        codes = column.astype(np.int8)
+        if (codes == column).all() and all((codes == value).any() for value in range(1, codes.max())):
+            return codes, np.arange(codes.max() + 1, dtype=column.dtype)
+    codes, values = pd.factorize(column, sort=True)
+    return codes, values
+
+
 def as_levels(column: Column) -> pd.Categorical:
     """Any clean column as a Categorical."""
     if isinstance(column, pd.Categorical):
         return column
-    codes, levels = pd.factorize(column, sort=True)
+    codes, levels = factorize(column)
     return categorical(codes, map(plain, levels.tolist()))
 
 
 def used_levels(column: pd.Categorical) -> list[Any]:
     """The categories that occur, in their order."""
-    counts = np.bincount(column.codes.astype(np.intp) + 1, minlength=len(column.categories) + 1)
+    for codes in (column.codes[:1_000], column.codes):  # The first rows often hold them all.
+        counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(column.categories) + 1)
+        if counts[1:].all():
+            break
     levels: list[Any] = column.categories[counts[1:] > 0].tolist()
     return levels
 
@@ -118,7 +137,8 @@ def recode(column: Column, levels: Iterable[Any]) -> Array:
     found = as_levels(column)
     positions = {level: position for position, level in enumerate(levels)}
     table = np.array([*(positions.get(label, -2) for label in found.categories), -1])
-    codes: Array = table[found.codes]
+    unchanged = np.array_equal(table[:-1], np.arange(len(table) - 1))
+    codes: Array = found.codes.astype(np.intp) if unchanged else table.take(found.codes)
     return codes
 
 

@@ -14,6 +14,7 @@ from transmod.checks import check_limit
 from transmod.data import columns
 from transmod.data.factors import Coded, Factor, Scope, Values, Variable
 from transmod.data.formula import Formula, Term
+from transmod.threads import in_threads
 
 
 @dataclass
@@ -174,6 +175,16 @@ class Design:
             "design cells", n_columns * n_patterns, "Use fewer terms, or round continuous covariates."
         )
         matrix = np.empty((n_columns, n_patterns))
+        spans = [slice(start, start + 32_768) for start in range(0, n_patterns, 32_768)]
+        in_threads(
+            lambda span: self._fill(
+                matrix[:, span], {code: values[..., span] for code, values in coded.items()}
+            ),
+            spans,
+        )
+        return matrix
+
+    def _fill(self, matrix: Array, coded: dict[str, Array]) -> None:
         filled = 0
         for block in self.learned["blocks"]:
             product = np.ones((1, 1))
@@ -182,13 +193,12 @@ class Design:
                     coded[code] if contrast is None else contrast.T.take(coded[code], axis=1, mode="clip")
                 )
                 # patsy's order: the leftmost factor changes fastest.
-                product = (factor[:, None] * product).reshape(len(factor) * len(product), n_patterns)
+                product = (factor[:, None] * product).reshape(len(factor) * len(product), matrix.shape[1])
             matrix[filled : filled + len(product)] = product
             filled += len(product)
         for code in self.learned["levels"]:
             if coded[code].min(initial=0) < 0:
                 matrix[:, coded[code] < 0] = np.nan
-        return matrix
 
 
 def _coding(terms: tuple[Term, ...], examples: dict[str, Any]) -> list[tuple[list[str], str, list[Any]]]:
@@ -222,9 +232,15 @@ def _patterns(factors: list[Array], n_rows: int) -> tuple[Array | None, Array]:
     numbers = [row for factor in factors if factor.ndim == 2 for row in factor]
     if any(len(pd.unique(row[:2000])) > 0.6 * 2000 for row in numbers):
         return None, np.arange(n_rows)
-    coded = [(factor + 2, int(factor.max(initial=0)) + 3) for factor in factors if factor.ndim == 1]
+    coded = [
+        (factor, int(factor.max(initial=0)) + 1)
+        if factor.min(initial=0) >= 0
+        else (factor + 2, int(factor.max()) + 3)
+        for factor in factors
+        if factor.ndim == 1
+    ]
     for row in numbers:
-        codes, found = pd.factorize(row)
+        codes, found = columns.factorize(row)
         coded.append((codes, len(found)))
     return distinct_rows(coded, n_rows)
 

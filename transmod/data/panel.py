@@ -55,17 +55,20 @@ class Panel:
             source, group = source[order], group[order]
             times = None if times is None else take(times, order)
         starts = run_starts(group)
-        steps, clock = row_clock(starts, times)
-        panel = cls(frame, groups, time, labels, source, group, steps, clock)
+        by_row = times is None or (isinstance(step, str) and step == "row")
+        steps = ranges(0 * starts[1:], np.diff(starts)) if by_row else group
+        panel = cls(frame, groups, time, labels, source, group, steps, row_clock(starts, times))
+        panel.starts = starts
         if times is None:
             if tolerance is not None or step not in (None, "row"):
                 raise ValueError("step and tolerance need time=, the column that holds each row's time.")
             return panel
         panel._columns[time] = times
         panel._check_unique(sort_key(times))
-        if not (isinstance(step, str) and step == "row"):
+        if not by_row:
             panel.step, panel.clock = count_steps(time, times, starts, step, tolerance, rule, panel.describe)
-            panel._check_unique(panel.step)
+            if tolerance is not None or panel.clock.rule["unit"] != "number" or times.dtype.kind == "f":
+                panel._check_unique(panel.step)
         return panel
 
     def _check_unique(self, keys: Array) -> None:
@@ -93,13 +96,13 @@ class Panel:
         return positions
 
     @cached_property
-    def _in_place(self) -> bool:
+    def in_place(self) -> bool:
         return len(self) == len(self.frame) and np.array_equal(self.source, np.arange(len(self)))
 
     def earlier(self, lag: int) -> Array:
         """The row ``lag`` steps before each row in the same group, or -1."""
         rows = np.arange(-lag, len(self) - lag)
-        if self.position[-1] >= len(self):
+        if (self.step[self.starts[1:] - 1] + 1).sum() > len(self):
             wanted = self.position - lag
             rows = np.maximum(rows, 0) if lag == 1 else np.searchsorted(self.position, wanted)
             rows[self.position[rows] != wanted] = -1
@@ -113,7 +116,7 @@ class Panel:
                 self._columns[name] = self._times_with_absent_steps()
             else:
                 values = columns.clean(columns.read(self.frame, name))
-                values = values if self._in_place else take(values, self.source)
+                values = values if self.in_place else take(values, self.source)
                 self._columns[name] = values if self.blank is None else self._with_constants(values)
         return self._columns[name]
 
@@ -204,7 +207,7 @@ class Panel:
     def to_caller(self, values: Array, rows: Array | None = None) -> Array:
         """Put values for the panel's ``rows`` in the caller's order, with NaN for the other rows."""
         source = self.source if rows is None else self.source[rows]
-        if self._in_place and len(source) == len(self):
+        if self.in_place and len(source) == len(self):
             return values
         result = np.full((len(self.frame) + 1, *values.shape[1:]), np.nan)
         result[source] = values  # Absent steps land in the spare last row.
@@ -229,7 +232,7 @@ def _rows_with_keys(frame: pd.DataFrame, keys: dict[Hashable | None, Column | No
             keep[lacking] = False
     if not keep.any():
         raise ValueError("The data have no rows. Check any filter that was applied to them.")
-    return np.flatnonzero(keep)
+    return np.arange(len(keep)) if keep.all() else np.flatnonzero(keep)
 
 
 def _group_codes(name: Hashable | None, ids: Column | None, n_rows: int) -> tuple[Array, pd.Index]:

@@ -12,8 +12,7 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 
 from transmod.arrays import Array
-
-_SAMPLE = 4_000
+from transmod.threads import combine, in_threads
 
 
 @dataclass
@@ -64,11 +63,18 @@ def anchor_basis(design: Array) -> Basis:
     n_columns, n_rows = design.shape
     if n_rows == 1 or not (design[:, 0].any() or design.any()):
         return Basis(np.ones((1, n_rows)), design[:, :1].T.copy(), np.flatnonzero(design[:, 0])[:1])
-    # A sample that already has full rank will do, and is far quicker.
-    sample = design[:, np.arange(0, n_rows, n_rows // _SAMPLE | 1)] if n_rows > 2 * _SAMPLE else design
-    independent = independent_columns(sample.T)
-    if len(independent) < n_columns and sample is not design:
-        sample, independent = design, independent_columns(design.T)
+    # A sample that already has full rank will do. The first is too small to wake BLAS's threads, which would
+    # spin.
+    sizes = [
+        size
+        for size in (8_000 // n_columns, 8_000)
+        if 10 * n_columns < size and n_rows > max(2 * size, 8_000)
+    ]
+    for size in [*sizes, n_rows]:
+        sample = design[:, :: -(-n_rows // size) | 1]
+        independent = independent_columns(sample.T)
+        if len(independent) == n_columns:
+            break
     if len(independent) == n_rows:
         return Basis(np.eye(n_rows), design.T.copy(), independent)
     anchors = sample[:, pivot_rows(sample[independent].T)].T
@@ -86,10 +92,14 @@ def coordinates(anchors: Array, design: Array) -> Array:
     inverse = invert(anchors).T
     rows = np.empty(design.shape)
     noise = min(1e-15 * np.max(np.abs(inverse) @ np.abs(anchors).max(axis=0)), 1e-9)
-    for start in range(0, design.shape[1], 4096):
-        part = inverse @ design[:, start : start + 4096]
+    length = max(2**17 // len(design), 1_024)
+
+    def fill(start: int) -> None:
+        part = combine(inverse, design[:, start : start + length])
         # Exact zeros let later work skip whole blocks.
-        np.multiply(part, np.abs(part) > noise, out=rows[:, start : start + 4096])
+        np.multiply(part, np.abs(part) > noise, out=rows[:, start : start + length])
+
+    in_threads(fill, range(0, design.shape[1], length))
     return rows
 
 
@@ -113,6 +123,9 @@ def invert(matrix: Array) -> Array:
 
 def eigen(matrix: Array) -> tuple[Array, Array]:
     """A symmetric matrix's eigenvalues, in no order, and eigenvectors, block by block."""
+    if 25 < len(matrix) < 90:  # At these sizes only NumPy's driver wakes BLAS's threads, which then spin.
+        values, vectors = linalg.eigh(matrix, driver="ev", check_finite=False)
+        return values, vectors
     if len(matrix) < 150:
         return np.linalg.eigh(matrix)
     values, vectors = np.zeros(len(matrix)), np.zeros_like(matrix)

@@ -1,19 +1,15 @@
 """A log-likelihood as a sum over blocks of whole groups, which threads evaluate side by side."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from transmod.arrays import Array
 from transmod.estimation.predictors import Shift
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from transmod.threads import in_threads
 
 BLOCK_ROWS = 16_384
 """Few enough to stay in cache, and enough that NumPy's overhead, which holds the GIL, is small."""
@@ -27,43 +23,24 @@ class Evaluation(NamedTuple):
     hessian: Array
 
 
-class Source(Protocol):
+class Divisible(Protocol):
     """Some of the data's contributions, with the rows of each group together."""
 
     def sizes(self, n_groups: int) -> Array:
         """The rows of each group."""
 
-    def take(self, groups: Array) -> Self | None:
+    def take(self, groups: Array) -> "Source | None":
         """The contributions of these groups, which may repeat, renumbered from 0. None if there are none."""
+
+
+class Source(Divisible, Protocol):
+    """Contributions that can be evaluated."""
 
     def total(self, w: Array, weights: Array, order: int) -> Evaluation:
         """The sum over weighted groups. Derivatives have a spare last coefficient, for column number -1."""
 
     def by_group(self, w: Array, shift: Shift | None, n_groups: int, order: int) -> tuple[Array, Array]:
         """The (node, group) log-likelihoods and (node, group, coefficient) gradients."""
-
-
-def n_threads() -> int:
-    """TRANSMOD_NUM_THREADS, else OMP_NUM_THREADS (which joblib sets in its workers), else every core."""
-    setting = os.environ.get("TRANSMOD_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS") or ""
-    if setting.isdigit():
-        return max(int(setting), 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Map in order, so that the number of threads never changes a sum."""
-
-    def quietly(item: Item) -> Result:
-        with np.errstate(all="ignore"):  # Trial points overflow; callers check their results.
-            return function(item)
-
-    workers = min(n_threads(), len(items)) if len(items) > 1 else 1
-    if workers == 1:
-        return [quietly(item) for item in items]
-    # A pool that lives for one call survives a fork, and drops its queue on Ctrl-C.
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(quietly, items))
 
 
 def add_up(parts: Sequence[Evaluation]) -> Evaluation:
@@ -77,7 +54,7 @@ def add_up(parts: Sequence[Evaluation]) -> Evaluation:
 class Likelihood:
     """The log-likelihood of working coefficients ``w``, given the random effects."""
 
-    def __init__(self, sources: Sequence[Source], weights: Array) -> None:
+    def __init__(self, sources: Sequence[Divisible], weights: Array) -> None:
         self.sources = sources
         self.weights = weights
         self.n_groups = len(weights)

@@ -26,6 +26,8 @@ class Optimum:
     hessian: Array
     converged: bool
     n_iter: int
+    step: Array | float = 0.0
+    """What BFGS would have tried next."""
 
 
 def _is_finite(found: Evaluation) -> bool:
@@ -47,9 +49,8 @@ def newton(
 ) -> Optimum:
     """Climb with the exact Hessian, whose eigenvalues count by their size so that every step goes uphill.
 
-    The ascent has converged where no direction curves upward, and either the Newton decrement is below
-    ``tolerance`` or no coordinate would move by ``settled``. ``abandon(point, value, decrement)`` may stop
-    it.
+    The ascent has converged where no direction curves upward, and the Newton decrement is below ``tolerance``
+    in the directions that would move by ``settled``. ``abandon(point, value, decrement)`` may stop it.
     """
     here = objective(point, 2)
     if not _is_finite(here):
@@ -62,7 +63,10 @@ def newton(
         moves = slopes / np.maximum(np.abs(curvatures), floor)
         decrement = float(slopes @ np.clip(moves, -5, 5))
         upward = curvatures < -max(100 * floor, 1e-10)
-        if not upward.any() and (decrement < tolerance or np.abs(moves).max(initial=0) < settled):
+        if (
+            not upward.any()
+            and slopes @ np.where(np.abs(moves) < settled, 0, np.clip(moves, -5, 5)) < tolerance
+        ):
             last = np.where(np.abs(moves) < 0.1, moves, 0.0)
             return Optimum(point + axes @ last, here.value + slopes @ last / 2, here.hessian, True, iteration)
         if iteration == maxiter or (abandon is not None and abandon(point, here.value, decrement)):
@@ -106,7 +110,7 @@ def quasi_newton(
         slopes = here.gradient @ axes
         moves = slopes / np.maximum(curvatures, 1e-10)
         if slopes @ np.clip(moves, -5, 5) < tolerance:
-            return Optimum(point, here.value, -metric, True, iteration)
+            return Optimum(point, here.value, -metric, True, iteration, axes @ np.clip(moves, -0.1, 0.1))
         step = axes @ np.clip(moves, -radius, radius)
         for attempt in range(12):
             trial = objective(point + step, 1)
@@ -128,14 +132,25 @@ def quasi_newton(
     return Optimum(point, here.value, -metric, False, maxiter)
 
 
-def refine_large(objective: Objective, rough: Optimum, ratio: float, maxiter: int) -> Optimum:
+def refine_large(
+    objective: Objective,
+    rough: Optimum,
+    ratio: float,
+    maxiter: int,
+    settled: float,
+    adjust: Callable[[Array], Array] = np.asarray,
+) -> Optimum:
     """Go on from the optimum of a sample to that of ``ratio`` times the data, with few of its costly
-    Hessians."""
+    Hessians.
+
+    The Hessian is taken within ``settled`` of the optimum, which bounds its relative error. ``adjust``
+    cheaply sets the coordinates that the sample misjudges.
+    """
     curvatures, axes = eigen(-rough.hessian)
     # What the sample left on the boundary, the whole data may not.
     flat = axes[:, curvatures < 1e-2]
     point = rough.point - flat @ (flat.T @ (rough.point - np.clip(rough.point, -10, 10)))
     metric = (axes * np.maximum(curvatures, 1e-2)) @ axes.T * ratio
-    near = quasi_newton(objective, point, -metric, maxiter=min(maxiter, 12), tolerance=1e-3)
-    optimum = newton(objective, near.point, maxiter=maxiter, settled=3e-4)
+    near = quasi_newton(objective, adjust(point), -metric, maxiter=min(maxiter, 12), tolerance=1.0)
+    optimum = newton(objective, adjust(near.point + near.step), maxiter=maxiter, settled=settled)
     return replace(optimum, n_iter=optimum.n_iter + near.n_iter + rough.n_iter)

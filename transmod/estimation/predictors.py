@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from transmod.arrays import Array
+from transmod.threads import combine, inner
 
 
 class Shift(NamedTuple):
@@ -37,11 +38,11 @@ class Predictors:
 
     def values(self, w: Array, shift: Shift | None, group: Array) -> Array:
         """(predictor, node, row), with one node if the shift does not reach these coefficients."""
-        eta: Array = (padded(w)[self.columns] @ self.design)[..., None, :]
+        eta: Array = combine(padded(w)[self.columns], self.design)[..., None, :]
         if shift is not None:
             loadings = padded(shift.directions)[self.columns]
             for effect in np.flatnonzero(loadings.any(axis=tuple(range(loadings.ndim - 1)))):
-                weights = (loadings[..., effect] @ self.design)[..., None, :]
+                weights = combine(loadings[..., effect], self.design)[..., None, :]
                 eta = eta + weights * shift.effects[effect].take(group, axis=1)
         return eta
 
@@ -72,7 +73,7 @@ def gram(design: Array, weights: Array, other: Array | None = None) -> Array:
     right = np.broadcast_to(right, (depth, n_rows))  # A design of one row stands for all rows.
     if width * depth <= 9:
         products = (design[:, None] * right).reshape(width * depth, -1)
-        blocks = weights.reshape(n_left * n_right, n_rows) @ products.T
+        blocks = inner(weights.reshape(n_left * n_right, n_rows), products)
         result: Array = blocks.reshape(n_left, n_right, width, depth).swapaxes(1, 2)
         return result.reshape(n_left * width, n_right * depth)
     result = np.zeros((n_left, width, n_right, depth))
@@ -80,5 +81,5 @@ def gram(design: Array, weights: Array, other: Array | None = None) -> Array:
         if other is None and f < e:
             result[e, :, f] = result[f, :, e]
         else:
-            result[e, :, f] = (design * weights[e, f]) @ right.T
+            result[e, :, f] = inner(design * weights[e, f], right)
     return result.reshape(n_left * width, n_right * depth)

@@ -48,7 +48,7 @@ def fit_counts(counts: Counts, coordinates: Coordinates, start: Array | None, ma
             coordinates.objective(sample.total), _start(sample, coordinates), maxiter=12, tolerance=1e-2
         )
         ratio = counts.counts.sum() / sample.counts.sum()
-        optimum = refine_large(objective, rough, ratio, maxiter)
+        optimum = refine_large(objective, rough, ratio, maxiter, 3e-4)
         if optimum.converged:
             return optimum
     start = _start(counts, coordinates) if start is None else start

@@ -7,8 +7,9 @@ import numpy as np
 
 from transmod.arrays import Array, ranges, run_starts
 from transmod.chain.links import Link
-from transmod.estimation.likelihood import BLOCK_ROWS, Evaluation, add_up, in_threads
+from transmod.estimation.likelihood import BLOCK_ROWS, Evaluation, add_up
 from transmod.estimation.predictors import Predictors, Shift
+from transmod.threads import in_threads, inner
 
 
 @dataclass
@@ -23,15 +24,33 @@ class Counts:
 
     def take(self, patterns: Array | slice) -> "Counts":
         """Select patterns, and leave out the columns that are zero in all of them."""
-        design, columns = self.predictors.design[:, patterns], self.predictors.columns
+
+        def pick(array: Array) -> Array:
+            return array[..., patterns] if isinstance(patterns, slice) else array.take(patterns, axis=-1)
+
+        design, columns = pick(self.predictors.design), self.predictors.columns
         used = design.any(axis=1)
         predictors = Predictors(design, columns) if used.all() else Predictors(design[used], columns[:, used])
-        return Counts(self.link, predictors, self.origin[patterns], self.counts[:, patterns])
+        return Counts(self.link, predictors, pick(self.origin), pick(self.counts))
 
     @cached_property
     def _blocks(self) -> list["Counts"]:
-        starts = range(0, len(self.origin), BLOCK_ROWS)
-        return in_threads(lambda start: self.take(slice(start, start + BLOCK_ROWS)), starts)
+        """Where each origin has columns of its own, blocks of one origin skip the others' columns."""
+        design, size = self.predictors.design, len(self.origin)
+        some = np.flatnonzero(self.origin[:2_000] == self.origin[0]) if size > BLOCK_ROWS else slice(None)
+        apart = size > BLOCK_ROWS and design[:, some].any(axis=1).mean() < 0.4
+        length = BLOCK_ROWS * (len(self.link.permitted) if apart else 1)
+
+        def split(start: int) -> list["Counts"]:
+            if not apart:
+                return [self.take(slice(start, start + length))]
+            origins = self.origin[start : start + length]
+            return [
+                self.take(start + np.flatnonzero(origins == origin))
+                for origin in np.flatnonzero(np.bincount(origins))
+            ]
+
+        return [block for blocks in in_threads(split, range(0, size, length)) for block in blocks]
 
     def total(self, w: Array, order: int) -> Evaluation:
         return add_up(in_threads(lambda block: block.evaluate(w, order), self._blocks))
@@ -43,7 +62,7 @@ class Counts:
         terms = self.link.terms(self.eta(w), self.origin, self.counts, order)
         gradient, hessian = np.zeros(len(w) + 1), np.zeros((len(w) + 1,) * 2 if order == 2 else (1, 1))
         if order >= 1:
-            gradient[self.predictors.columns] = terms.gradient @ self.predictors.design.T
+            gradient[self.predictors.columns] = inner(terms.gradient, self.predictors.design)
         if order == 2:
             self.predictors.add_curvature(terms.hessian, hessian)
         return Evaluation(terms.value.sum(), gradient, hessian)

@@ -7,8 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from transmod.arrays import Array
-from transmod.estimation.optimise import Optimum, newton, refine_large
+from transmod.estimation.laws import FreeStart
+from transmod.estimation.likelihood import Evaluation
+from transmod.estimation.optimise import Objective, Optimum, newton, refine_large
 from transmod.estimation.starts import Starts
+from transmod.estimation.windows import Windows
 
 _SAME = 0.01
 """Log-likelihoods this close belong to one maximum."""
@@ -27,9 +30,9 @@ class Search:
     """Screens starts on a sample until the best has been found several times, then polishes on all the
     data."""
 
-    def __init__(self, starts: Starts, maxiter: int, tick: Callable[[], object]) -> None:
+    def __init__(self, starts: Starts, windows: Windows, maxiter: int, tick: Callable[[], object]) -> None:
         self.starts, self.maxiter, self.tick = starts, maxiter, tick
-        self.coordinates = starts.coordinates
+        self.coordinates, self._windows = starts.coordinates, windows
         self.found: list[Optimum] = []
         self.n_tried = self.n_reached = 0
         self.failure = Degenerate("the data are impossible", None)
@@ -167,8 +170,7 @@ class Search:
                 optimum = newton(objective, rough.point, maxiter=self.maxiter)
                 optimum = replace(optimum, n_iter=optimum.n_iter + rough.n_iter)
             else:
-                ratio = (starts.likelihood.sizes @ starts.likelihood.weights) / starts.row_weights.sum()
-                optimum = refine_large(objective, rough, ratio, self.maxiter)
+                optimum = self._on_all_data(rough, objective)
             self.tick()
             flaw = self._flaw(
                 optimum.point,
@@ -180,3 +182,40 @@ class Search:
         if not polished:
             raise self.failure
         return max(polished, key=lambda item: item.value)
+
+    def _with_first_law(self, point: Array) -> Array:
+        """Fit the first state's law to the tracks' first rows. In the sample, every window posed as a first
+        row."""
+        start, whole = self.starts.whole.start, self.starts.whole
+        if (
+            not isinstance(start, FreeStart)
+            or whole.starts[-1] < 1_000 * len(whole.group)
+            or self.starts.memoryless
+        ):
+            return point
+        free = np.isin(self.coordinates.pivots, start.law.predictors.columns)
+        on_heads = self.coordinates.objective(self._windows.heads.total)
+
+        def placed(values: Array) -> Array:
+            result = point.copy()
+            result[free] = values
+            return result
+
+        def objective(values: Array, order: int) -> Evaluation:
+            value, gradient, hessian = on_heads(placed(values), 2)
+            return Evaluation(value, gradient[free], hessian[np.ix_(free, free)])
+
+        return placed(newton(objective, point[free], tolerance=1e-11).point)
+
+    def _on_all_data(self, rough: Optimum, objective: Objective) -> Optimum:
+        likelihood, w = self.starts.likelihood, self.coordinates.w
+        ratio = (likelihood.sizes * likelihood.weights).sum() / self.starts.row_weights.sum()
+        if not self._windows.are_exact(w(rough.point)):
+            return refine_large(objective, rough, ratio, self.maxiter, 2e-3, self._with_first_law)
+        windowed = self.coordinates.objective(self._windows.likelihood.total)
+        optimum = refine_large(windowed, rough, ratio, self.maxiter, 2e-3, self._with_first_law)
+        return (
+            optimum
+            if self._windows.are_exact(w(optimum.point))
+            else newton(objective, optimum.point, maxiter=self.maxiter)
+        )

@@ -12,6 +12,7 @@ from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.likelihood import Evaluation, Likelihood
 from transmod.estimation.optimise import newton
 from transmod.estimation.tracks import Tracks
+from transmod.threads import inner
 
 SAMPLE_ROWS = 12_000
 _WINDOW = 250
@@ -30,11 +31,16 @@ class Starts:
     memoryless: bool
     rng: np.random.Generator
 
+    @property
+    def whole(self) -> Tracks:
+        (source,) = self.likelihood.sources
+        assert isinstance(source, Tracks)
+        return source
+
     @cached_property
     def sample(self) -> Likelihood:
         """The data, or if they are large a spread of their tracks, with long ones cut into windows."""
-        whole = self.likelihood.sources[0]
-        assert isinstance(whole, Tracks)
+        whole = self.whole
         wanted = max(SAMPLE_ROWS, 250 * min(self.coordinates.size, 400))
         if whole.starts[-1] <= 2.5 * wanted:
             return self.likelihood
@@ -208,7 +214,7 @@ class Starts:
                 strict=True,
             ):
                 w[item.columns] = np.nan_to_num(np.asarray(eta), posinf=5, neginf=-5)[:, None]
-        pairs = shares[:, :-1] @ weighted[:, 1:].T + 1e-9
+        pairs = inner(shares[:, :-1], weighted[:, 1:]) + 1e-9
         matrix = (
             (1 - persistence) * pairs / pairs.sum(axis=1, keepdims=True)
             + persistence * np.eye(size)

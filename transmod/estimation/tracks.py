@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from transmod.chain.recursions import Chain, Sums
 
 
+KINDS = ("filtered", "smoothed", "predicted")
+
+
 @dataclass
 class Emission:
     """One response at every row. Rows where it is not observed hold a harmless stand-in."""
@@ -144,7 +147,8 @@ class Tracks:
         examples, ranks = distinct(keys[new], int(keys.max()) + 1)
         return index[new][examples], group[new][examples], ranks[np.cumsum(new) - 1]
 
-    def prepare(self, w: Array, shift: Shift | None, order: int) -> Prepared:
+    def prepare(self, w: Array, shift: Shift | None, order: int, in_logs: bool = False) -> Prepared:
+        """``in_logs`` skips the densities themselves, which Viterbi does not need."""
         from transmod.chain.recursions import Chain  # Numba loads only when a model needs it.
 
         table, first = self.law.table(w, shift, order), self.start.first(w, shift, order)
@@ -152,8 +156,8 @@ class Tracks:
         densities = [emission.density(w, shift, group, order) for emission in self.emissions]
         logs = [found.log for found in densities] + ([] if self.allowed is None else [self.allowed[:, None]])
         log_density = sum(logs[1:], logs[0])
-        scale = np.maximum(log_density.max(axis=0), -1e300)
-        log_density = log_density - scale
+        scale = np.zeros((1, 1)) if in_logs else np.maximum(log_density.max(axis=0), -1e300)
+        log_density = _dense(log_density if in_logs else log_density - scale)
         n_moves, n_histories = table.probs.shape[:2]
         chain = Chain(
             (0,) * (self.n_states if n_moves == n_histories == self.n_states <= 4 else 1),
@@ -163,7 +167,7 @@ class Tracks:
             np.ones((1, n_histories)) if self.first_mask is None else self.first_mask,
             _dense(table.probs),
             self.index,
-            np.exp(log_density),
+            log_density if in_logs else np.exp(log_density),
             log_density,
             bool(n_histories > n_moves or table.probs.min() < 1e-60),
         )
@@ -217,6 +221,15 @@ class Tracks:
         for emission, found in zip(self.emissions, at.densities, strict=True):
             emission.add_curvature(found, sums.posterior, hessian)
         return Evaluation(value, sums.gradient[0, 0], hessian)
+
+    def laws(self, at: Prepared, kind: str, n_nodes: int) -> tuple[Array, Array]:
+        """(node, row, history) laws of one of the ``KINDS``, and each (node, track) log-likelihood."""
+        from transmod.chain.recursions import state_laws
+
+        laws = np.empty((n_nodes, len(self.index), at.chain.moves.shape[1]))
+        evidence = np.empty((n_nodes, len(self.group)))
+        state_laws(at.chain, KINDS.index(kind), laws, evidence)
+        return laws, evidence + np.add.reduceat(at.scale, self.starts[:-1], axis=1)
 
     def occupancy(self, w: Array) -> Array:
         """The (state, row) probabilities given the data, from the kernel that fitting has compiled anyway."""

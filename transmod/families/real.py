@@ -14,6 +14,11 @@ def normal_density(y: Array, mean: Array, log_sd: Array, order: int) -> Density:
     """In few passes over the rows, since most models spend their time here."""
     precision = np.exp(-2 * log_sd)
     residual = y - mean
+    if order == 0 and residual.shape == np.broadcast_shapes(residual.shape, precision.shape):
+        residual *= residual
+        residual *= -0.5 * precision
+        residual -= log_sd + LOG_ROOT_2PI
+        return Density(residual, [], {})
     pull = residual * precision
     square = pull * residual
     log = square * -0.5

@@ -9,15 +9,13 @@ from transmod.arrays import Array, changes, latest
 from transmod.chain.summaries import by_state
 from transmod.data.clock import sort_key
 from transmod.estimation import posterior
-from transmod.estimation.likelihood import in_threads
 from transmod.estimation.predictors import Shift
 from transmod.estimation.rules import log_sum
-from transmod.estimation.tracks import Prepared, Tracks
+from transmod.estimation.tracks import Tracks
+from transmod.threads import in_threads
 
 if TYPE_CHECKING:
     from transmod.models.base import PanelModel
-
-KINDS = ("filtered", "smoothed", "predicted")
 
 
 class Pass(NamedTuple):
@@ -40,24 +38,12 @@ class Pass(NamedTuple):
         return np.asarray(self.laws.sum(axis=0))
 
 
-def _laws(tracks: Tracks, at: Prepared, kind: str, n_nodes: int) -> tuple[Array, Array]:
-    """(node, row, history) laws, and each (node, track) log-likelihood."""
-    from transmod.chain.recursions import state_laws
-
-    laws, evidence = (
-        np.empty((n_nodes, len(tracks.index), at.chain.moves.shape[1])),
-        np.empty((n_nodes, len(tracks.group))),
-    )
-    state_laws(at.chain, KINDS.index(kind), laws, evidence)
-    return laws, evidence + np.add.reduceat(at.scale, tracks.starts[:-1], axis=1)
-
-
 def by_row(model: "PanelModel", params: Array, kind: str, summary: Callable[[Pass], Array]) -> Array:
     """Collect a (row, column) summary of every pass in the panel's order, with NaN for the rows outside."""
     w = model.working(params)
 
     def plain(tracks: Tracks) -> list[tuple[Array, Array]]:
-        laws, evidence = _laws(tracks, tracks.prepare(w, None, 0), kind, 1)
+        laws, evidence = tracks.laws(tracks.prepare(w, None, 0), kind, 1)
         if not np.isfinite(evidence).all():
             raise model.impossible(w)
         return [(tracks.rows, summary(Pass(tracks, w, None, laws)))]
@@ -81,6 +67,8 @@ def by_row(model: "PanelModel", params: Array, kind: str, summary: Callable[[Pas
         with np.errstate(all="ignore"):
             batches = list(posterior.covering_nodes(integrand, theta, sequential=kind != "smoothed"))
         found = in_threads(mixed, batches)
+    elif model.is_hidden and model.windows.are_exact(w):
+        found = in_threads(plain, model.windows.padded)
     else:
         found = in_threads(
             plain, [block for _, block in model.likelihood.blocks if isinstance(block, Tracks)]
@@ -90,7 +78,12 @@ def by_row(model: "PanelModel", params: Array, kind: str, summary: Callable[[Pas
         (len(model.sample.panel) + 1, pieces[0][1].shape[1] if pieces else len(model.space)), np.nan
     )
     for rows, values in pieces:
-        result[rows] = values  # A row number of -1 lands in the spare last row.
+        inside = np.flatnonzero(rows >= 0)
+        first, count = inside[0] if len(inside) else 0, len(inside)
+        if count and np.array_equal(rows[first : first + count], np.arange(rows[first], rows[first] + count)):
+            result[rows[first] : rows[first] + count] = values[first : first + count]
+        else:
+            result[rows] = values  # A row number of -1 lands in the spare last row.
     return result[:-1]
 
 
@@ -100,14 +93,14 @@ def _joint_laws(
     n_nodes, laws, steps = len(log_prior), [], []
     for tracks in sources:
         at = tracks.prepare(w, shift, 0)
-        found, evidence = _laws(tracks, at, kind, n_nodes)
+        found, evidence = tracks.laws(at, kind, n_nodes)
         laws.append(found)
         if kind == "smoothed":
             step = np.zeros((n_nodes, len(tracks.index)))
             step[:, tracks.starts[:-1]] = evidence
         else:
             ahead = by_state(
-                found if kind == "predicted" else _laws(tracks, at, "predicted", n_nodes)[0], tracks.n_states
+                found if kind == "predicted" else tracks.laws(at, "predicted", n_nodes)[0], tracks.n_states
             )
             step = log_sum(np.log(np.moveaxis(ahead, 2, 0)) + at.chain.log_density) + at.scale
         steps.append(np.clip(np.nan_to_num(step, nan=-1e4, neginf=-1e4) - np.nanmax(step, axis=0), -1e4, 0))

@@ -9,13 +9,13 @@ from transmod.arrays import Array
 from transmod.chain import algebra
 from transmod.checks import check_choice, check_count
 from transmod.estimation import posterior
-from transmod.estimation.likelihood import in_threads
-from transmod.estimation.tracks import Emission
+from transmod.estimation.tracks import KINDS, Emission
 from transmod.families import Binomial, Categorical
 from transmod.families.circular import wrap
 from transmod.inference import filtering
 from transmod.inference.filtering import Pass
 from transmod.inference.observed import normal_scores
+from transmod.threads import in_threads
 
 if TYPE_CHECKING:
     from transmod.models.hidden_results import HMMPooledResults
@@ -28,7 +28,7 @@ def state_probs(results: "HMMPooledResults", data: Any = None, kind: str = "smoo
     the row (``"filtered"``), or the track before it (``"predicted"``)."""
     if isinstance(data, str):
         data, kind = None, data
-    check_choice("kind", kind, filtering.KINDS)
+    check_choice("kind", kind, KINDS)
     model = results.model.on(data)
     probs, panel = filtering.state_probs(model, results.estimate.point, kind), model.sample.panel
     return pd.DataFrame(
@@ -39,6 +39,14 @@ def state_probs(results: "HMMPooledResults", data: Any = None, kind: str = "smoo
 def _as_states(model: "HMMPooled", pieces: list[tuple[Array, Array]]) -> Array:
     """(caller's row, column) states from (panel rows, histories) pieces, with -1 for the rows outside."""
     panel = model.sample.panel
+    if (
+        len(pieces) == 1
+        and panel.in_place
+        and len(pieces[0][0]) == len(panel)
+        and model.order < 2
+        and not model.layout.random
+    ):
+        return pieces[0][1]
     states = np.full((len(panel.frame) + 1, pieces[0][1].shape[1]), -1)
     for rows, histories in pieces:
         states[panel.source[rows]] = histories % model.k_states if model.order > 1 else histories
@@ -67,7 +75,7 @@ def decode(results: "HMMPooledResults", data: Any = None) -> pd.Series:
     def best_path(block: tuple[slice, Any]) -> tuple[Array, Array]:
         span, tracks = block
         own = None if shift is None else shift._replace(effects=shift.effects[..., span])
-        chain, law = tracks.prepare(w, own, 0).chain, tracks.law
+        chain, law = tracks.prepare(w, own, 0, in_logs=True).chain, tracks.law
         log_moves = np.ascontiguousarray(np.log(chain.moves[:, :, 0].T))
         if law.exponents is not None:  # Across a long gap the best path is not the sum over paths.
             steps = algebra.square(law.one_step(w, own, 0).probs[:, :, 0].T)

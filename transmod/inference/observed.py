@@ -8,10 +8,10 @@ from scipy import special
 
 from transmod.arrays import Array
 from transmod.data import columns
-from transmod.estimation.likelihood import in_threads
 from transmod.inference import filtering
 from transmod.inference.chains import crossed
 from transmod.inference.uncertainty import ZERO
+from transmod.threads import in_threads
 
 if TYPE_CHECKING:
     from transmod.models.markov_logit import MarkovLogit

@@ -15,10 +15,10 @@ from transmod.data.columns import Column
 from transmod.data.design import distinct_values
 from transmod.data.factors import Variable
 from transmod.estimation import rules
-from transmod.estimation.likelihood import in_threads
 from transmod.inference.chains import explained
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, Intervals, OfParams, tabulate
+from transmod.threads import in_threads
 
 if TYPE_CHECKING:
     from transmod.models.base import PanelModel

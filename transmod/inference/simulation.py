@@ -13,12 +13,12 @@ from transmod.data.design import subset
 from transmod.data.factors import Variable
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
-from transmod.estimation.likelihood import in_threads
 from transmod.families import Binomial
 from transmod.inference import chains, scenarios
 from transmod.inference.horizon import read_start
 from transmod.models.responses import response_column
 from transmod.models.sample import Units, Weights
+from transmod.threads import in_threads
 
 if TYPE_CHECKING:
     from transmod.models.base import PanelModel
@@ -414,5 +414,10 @@ def run_forward(
                     x[states, np.arange(len(ready)) if x.shape[1] > 1 else 0]
                     for x in response.family.natural(eta)
                 ]
+                if lagged and not np.abs(natural[0]).max() < 1e18:
+                    raise ValueError(
+                        f"Simulated {response.name!r} explodes as its lags feed back. For counts, try "
+                        "lag(np.log1p(x)) in the formula."
+                    )
                 table[:, at[ready]] = response.family.sample(rng, *natural, *(x[ready] for x in trials))
     return histories % size, drawn

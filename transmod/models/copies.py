@@ -60,7 +60,7 @@ def reweighted(model: Model, frequency: Array) -> Model:
         group=sample.weights.group * by_group,
     )
     other: Model = object.__new__(type(model))
-    stale = ("likelihood", "counts", "_tracks", "every_row_twin")
+    stale = ("likelihood", "windows", "counts", "_tracks", "every_row_twin")
     other.__dict__.update(
         {name: value for name, value in vars(model).items() if name not in stale},
         _sample=twin,

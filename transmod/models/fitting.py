@@ -162,7 +162,11 @@ def fit(model: "PanelModel", given: Any, settings: Settings, constraints: Constr
     if not estimate.converged and settings.warn:
         message = "The fit did not converge. Raise maxiter, give other start_params, or simplify the model."
         if estimate.details.get("runaway"):
-            message = "The fit did not converge: a random effect or its loading grows without bound, as when it decides a state outright. Remove that effect, or condition on first(y) instead of modelling the first state."
+            message = (
+                "The fit did not converge: a random effect or its loading grows without bound, as when it "
+                "decides a state outright. Remove that effect, or condition on first(y) instead of "
+                "modelling the first state."
+            )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     if estimate.flat.size:
         model.finite_points[marginal.fingerprint(estimate.shown)] = estimate.point

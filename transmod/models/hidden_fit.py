@@ -99,7 +99,7 @@ def maximise(
                 f"The response {response.name!r} has only one value, so it cannot tell states apart. Leave "
                 "it out."
             )
-    search = Search(starts(model, coordinates, settings.rng), settings.maxiter, settings.tick)
+    search = Search(starts(model, coordinates, settings.rng), model.windows, settings.maxiter, settings.tick)
     try:
         optimum = search.run(None if start is None else coordinates.z(start), settings.n_starts)
     except Degenerate as failure:

@@ -74,7 +74,7 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
     in_time = panel.step >= model.held_back
     compared = restrict(panel, model.only, "steps")
     rows, opens, movable = _steps(model, values, in_time & positive & compared)
-    needs_matrix = ~opens | model.starts_from_matrix
+    needs_matrix = movable[rows] if opens.all() else ~opens | model.starts_from_matrix
     designs = {"transition": _transition_design(model, values, rows[needs_matrix], bool((~opens).any()))}
     if "initial" in model.designs:
         designs["initial"] = _initial_design(model.designs["initial"], values, rows[opens])
@@ -127,7 +127,7 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
     units = Units.read(
         panel, model.random_column, weights, informative if model.is_new else np.flatnonzero(given)
     )
-    moves = rows[movable[rows] if opens.all() else ~opens]
+    moves = rows[needs_matrix if opens.all() else ~opens]
     return Sample(
         values,
         weights,
@@ -171,14 +171,12 @@ def _steps(model: "HMMPooled", values: PanelValues, inside: Array) -> tuple[Arra
 
 def _transition_design(model: "HMMPooled", values: PanelValues, rows: Array, any_move: bool) -> Rows:
     design = model.designs["transition"]
-    if model.is_new and not any_move and model.order > 0 and len(model.space) > 1:
+    if model.is_new and not any_move and (len(rows) == 0 or (model.order > 0 and len(model.space) > 1)):
         raise ValueError(
             "There is no usable transition: every track has one row. Check that "
             f"groups={values.panel.groups!r} is right, or fit a mixture with order=0."
         )
-    return design.at(
-        values, rows if len(rows) or design.learned else np.flatnonzero(values.present(design.variables))
-    )
+    return design.at(values, rows)
 
 
 def _initial_design(design: Design, values: PanelValues, rows: Array) -> Rows:

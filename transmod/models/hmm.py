@@ -15,6 +15,7 @@ from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
 from transmod.estimation.estimate import Estimate
 from transmod.estimation.laws import FreeStart, Start, StationaryStart
+from transmod.estimation.likelihood import Evaluation
 from transmod.estimation.tracks import Tracks
 from transmod.families import Categorical, Family, MultivariateGaussian
 from transmod.models import hidden_fit, hidden_labels, hidden_sources
@@ -264,6 +265,9 @@ class HMMPooled(PanelModel):
 
     def unit(self, part: str) -> float:
         return self._standard.get(part, (0.0, 1.0))[1]
+
+    def total(self, w: Array, order: int) -> Evaluation:
+        return (self.windows.likelihood if self.windows.are_exact(w) else self.likelihood).total(w, order)
 
     def laws(self) -> Array:
         laws, moves = super().laws(), self.columns["transition"]

@@ -291,6 +291,11 @@ def _first_states(
     keep = (informed | model.every_row) & (
         values.present(needed) & positive & restrict(panel, model.only, "first")
     )[rows]
+    if model.is_new and not keep.any():
+        raise ValueError(
+            f"No group's first row has {model.outcome!r} and the covariates of its law. Use "
+            "initial='conditional'."
+        )
     return rows[keep], mask[keep]
 
 
@@ -311,8 +316,12 @@ def _stacked_design(model: "MarkovLogit", values: PanelValues, rows: ObservedRow
     which, histories = np.nonzero(rows.feasible)
     at = np.concatenate([rows.direct, rows.summed[which], np.repeat(rows.first_rows, len(rows.equilibrium))])
     histories = np.concatenate([histories, np.tile(rows.equilibrium, len(rows.first_rows))])
-    origin = rows.codes[rows.direct - 1] if model.space.depth else np.zeros(len(rows.direct), dtype=int)
-    origin = np.concatenate([origin, histories % len(model.space)])
+    origin = (
+        np.roll(rows.codes.astype(np.int8), 1).take(rows.direct)
+        if model.space.depth
+        else np.zeros(len(rows.direct), dtype=int)
+    )
+    origin = np.concatenate([origin, (histories % len(model.space)).astype(np.int8)])
     stacked = history_values(model, values, at, histories, len(rows.direct))
     design = model.designs["transition"].evaluate(
         stacked, len(at), lenient=[*model.lenient, model.outcome], split=origin

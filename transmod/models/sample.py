@@ -128,7 +128,7 @@ class Sample:
     def facts(self) -> dict[str, Any]:
         """The counts that a summary reports."""
         rows = np.bincount(self.panel.group[self.modelled], minlength=len(self.panel.labels))
-        nobs, n_groups = rows @ self.weights.frequency, (rows > 0) @ self.weights.frequency
+        nobs, n_groups = (rows * self.weights.frequency).sum(), self.weights.frequency[rows > 0].sum()
         return {
             "nobs": columns.plain(nobs),
             "n_groups": columns.plain(n_groups),

@@ -35,8 +35,7 @@ def find_states(
         check_limit("states", len(states), "Merge some of them.")
         return states
     if isinstance(column, np.ndarray):
-        found = pd.unique(column)
-        found = found[~np.isnan(found)]
+        found = columns.factorize(column)[1]
         if np.isinf(found).any():
             raise ValueError(f"Column {name!r} has an infinite value. Correct it or set it to NaN.")
         if len(found) > 12 and (found % 1 != 0).any():
@@ -46,7 +45,7 @@ def find_states(
             )
         remedy = f"Column {name!r} has that many values; is it an id or a measurement?"
         check_limit("states", len(found), remedy)
-        states = [plain(state) for state in np.sort(found)]
+        states = [plain(state) for state in found]
     else:
         states = columns.used_levels(columns.as_levels(column))
     states = [state for state in states if state not in set(censored)]

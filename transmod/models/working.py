@@ -15,6 +15,8 @@ from transmod.estimation.effects import Integrand
 from transmod.estimation.laws import Law
 from transmod.estimation.likelihood import Evaluation, Likelihood, Source
 from transmod.estimation.predictors import Predictors
+from transmod.estimation.tracks import Tracks
+from transmod.estimation.windows import Windows
 from transmod.models.layout import Layout, Part
 from transmod.models.sample import Sample
 
@@ -106,6 +108,13 @@ class WorkingModel:
     @cached_property
     def likelihood(self) -> Likelihood:
         return Likelihood(self.sources, self.sample.units.weights)
+
+    @cached_property
+    def windows(self) -> Windows:
+        """For a hidden chain."""
+        (source,) = self.sources
+        assert isinstance(source, Tracks)
+        return Windows(source, self.likelihood.weights)
 
     def total(self, w: Array, order: int) -> Evaluation:
         return self.likelihood.total(w, order)
