@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from joblib import Parallel, delayed
+
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -42,3 +45,8 @@ def publish(page: str, block: str, header: Iterable[str], rows: Iterable[Iterabl
         path, table = DOCS / page, "\n".join(lines)
         pattern = re.compile(f"(?<=<!-- {block} -->).*?(?=<!-- end -->)", re.S)
         path.write_text(pattern.sub(lambda _: f"\n\n{table}\n\n", path.read_text()))
+
+
+def replicates(task: Callable[[int], Any], count: int) -> np.ndarray:
+    """``task(seed)`` for the seeds from 0, on every core."""
+    return np.array(Parallel(-1)(delayed(task)(seed) for seed in range(count)), dtype=float)

@@ -24,8 +24,8 @@ from transmod import families
 from transmod.data import columns
 from transmod.data.factors import Scope
 from transmod.estimation.estimate import Estimate
+from transmod.inference import summary
 from transmod.inference.tables import Table
-from transmod.models import summary
 
 if TYPE_CHECKING:
     from transmod.models.base import PanelModel

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -70,8 +70,13 @@ def combine(weights: Array, rows: Array) -> Array:
         or rows.size > rows.shape[-2] * rows.shape[-1]
     ):
         return np.asarray(weights @ rows)
-    flat, rows = weights.reshape(-1, weights.shape[-1]), rows.reshape(rows.shape[-2:])
+    flat, rows = weights.reshape(-1, weights.shape[-1]), rows.reshape(-1, rows.shape[-1])
     result, done = np.empty((len(flat), rows.shape[1])), rows.shape[1] // length * length
     np.matmul(flat, _batches(rows, length), out=_batches(result, length))
     result[:, done:] = flat @ rows[:, done:]
     return result.reshape(*weights.shape[:-1], rows.shape[1])
+
+
+def weighted_sum(weights: Array, values: Array) -> Any:
+    """``weights @ values``, without BLAS."""
+    return np.einsum("g,g...->...", weights, values)

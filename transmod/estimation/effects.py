@@ -14,6 +14,7 @@ from transmod.estimation.basis import upper_factor
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.likelihood import Likelihood
 from transmod.estimation.predictors import Shift
+from transmod.threads import combine
 
 LOG_ZERO = -60.0
 """Stands for the logarithm of a standard deviation of zero."""
@@ -129,10 +130,10 @@ class Integrand:
         effects, dimensions = np.nonzero(self.covariance.free)
         by_w[failed] = 0
         with np.errstate(all="ignore"):
-            slopes = by_w.reshape(-1, by_w.shape[-1]) @ np.hstack(
+            chain_rule = np.hstack(
                 [self._pull, (self.directions * self.scales)[:, effects], shift.directions]
             )
-            slopes = slopes.reshape(*values.shape, -1)
+            slopes = combine(chain_rule.T, by_w.reshape(-1, by_w.shape[-1]).T).T.reshape(*values.shape, -1)
             slopes[..., self.coordinates.size : len(theta)] *= nodes[..., dimensions]
             slopes[..., len(theta) :] -= nodes
         return values, slopes

@@ -15,6 +15,7 @@ from transmod.estimation.estimate import Estimate, describe
 from transmod.estimation.modes import prior_guess
 from transmod.estimation.optimise import FLAT, Optimum, newton, quasi_newton
 from transmod.estimation.quadrature import RUNAWAY, SAFE_FLOOR, SPIKE, Adaptive, Frozen, Marginal
+from transmod.threads import inner, weighted_sum
 
 ACCURACY = 0.01
 """The error in the log-likelihood at which refinement stops."""
@@ -51,8 +52,8 @@ def _first_hessian(marginal: Marginal, start: Start) -> Array:
     weights = integrand.likelihood.weights
     with np.errstate(all="ignore"):
         scores = np.nan_to_num(marginal.by_group(start.theta, 1)[1])
-    scores = scores - weights @ scores / weights.sum()
-    products = (scores.T * weights) @ scores
+    scores = scores - weighted_sum(weights, scores) / weights.sum()
+    products = inner(scores.T * weights, scores.T)
     if len(weights) > 20 * len(start.theta):
         return np.asarray(-products - 1e-6 * np.eye(len(products)))
     curvatures, axes = eigen(-start.pooled_hessian)

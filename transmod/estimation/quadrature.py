@@ -11,6 +11,7 @@ from transmod.estimation import rules
 from transmod.estimation.effects import Integrand
 from transmod.estimation.likelihood import Evaluation
 from transmod.estimation.modes import Modes, all_modes, find_modes, prior_guess, stencil
+from transmod.threads import weighted_sum
 
 SPIKE = 0.05
 """Where a peak's curvature falls below this share of the prior's, its Laplace approximation is spurious."""
@@ -39,9 +40,9 @@ class Marginal:
             return Evaluation(-np.inf, 0 * theta, np.zeros((len(theta),) * 2))
         with np.errstate(all="ignore"):
             values, scores = self.by_group(theta, min(order, 1))
-            gradient = weights @ scores
+            gradient = weighted_sum(weights, scores)
             hessian = self.hessian(theta, gradient) if order == 2 else np.zeros((0, 0))
-            return Evaluation(float(weights @ values), gradient, hessian)
+            return Evaluation(float(weighted_sum(weights, values)), gradient, hessian)
 
     def hessian(self, theta: Array, gradient: Array) -> Array:
         """Forward differences of the exact gradient."""
@@ -107,7 +108,7 @@ class Adaptive(Marginal):
             values, slopes = self._quadrature(theta, modes)
         if self.floor <= SPIKE:
             values = np.where(modes.curvatures.min(axis=1) > SPIKE, values, -np.inf)
-        total = float(self.integrand.likelihood.weights @ values)
+        total = float(weighted_sum(self.integrand.likelihood.weights, values))
         if self._best is None or total > self._best[2]:
             self._best = theta, modes, total
         return values, _along_drift(slopes, modes.drift)

@@ -15,6 +15,9 @@ from transmod.estimation.windows import Windows
 
 _SAME = 0.01
 """Log-likelihoods this close belong to one maximum."""
+_COSTLY = 2e6
+_BUDGET = 1e10
+"""Work, in ``_pass_cost``'s units, after which a maximum that has been found twice will do: some seconds."""
 
 
 class Degenerate(Exception):
@@ -36,6 +39,13 @@ class Search:
         self.found: list[Optimum] = []
         self.n_tried = self.n_reached = 0
         self.failure = Degenerate("the data are impossible", None)
+        self._work, self._screened = 0.0, -np.inf
+
+    @cached_property
+    def _pass_cost(self) -> float:
+        """Roughly the multiplications in one pass over the sample, for each coefficient of a Hessian."""
+        tracks = self.starts.tracks
+        return float(len(tracks.index) * len(tracks.law.origin) * tracks.n_states)
 
     @cached_property
     def _ceilings(self) -> list[float]:
@@ -95,6 +105,7 @@ class Search:
         def abandon(at: Array, value: float, decrement: float) -> bool:
             nonlocal steps
             steps += 1
+            self._work += self._pass_cost * (self.coordinates.size + 10)
             hopeless = (
                 decrement < 0.01
                 and value < best - 1 - 0.1 * (self.starts.sample is not self.starts.likelihood) * 200
@@ -104,8 +115,20 @@ class Search:
         objective = self.coordinates.objective(self.starts.sample.total)
         return newton(objective, point, maxiter=self.maxiter, tolerance=tolerance, abandon=abandon)
 
-    def _try(self, point: Array, tolerance: float) -> None:
+    def _screen(self, point: Array) -> Array | None:
+        """Where Hessians are costly, take EM steps first, and drop a start that stays far behind the best."""
+        if self._pass_cost * self.coordinates.size < _COSTLY:
+            return point
+        point, value, gain = self.starts.improved(point, 15)
+        self._screened = max(self._screened, value)
+        self._work += 15 * 10 * self._pass_cost
+        return point if value + 10 * gain > self._screened - 20 or not self.found else None
+
+    def _try(self, point: Array | None, tolerance: float) -> None:
         self.n_tried += 1
+        if point is None:
+            self.tick()
+            return
         optimum = self._climb(point, tolerance)
         self.tick()
         if not np.isfinite(optimum.value):
@@ -122,6 +145,8 @@ class Search:
         size = self.starts.tracks.n_states
         if size == 1:
             return bool(self.found) or self.n_tried >= 5
+        if self.found and self._work > _BUDGET * (1 if self.n_reached >= 2 else 4):
+            return True
         if self.n_reached == self.n_tried:
             return self.n_tried >= 4 * size - 2
         patience = 8 * size * (size - 1) if self.n_reached < 0.5 * self.n_tried else 6 * size
@@ -140,9 +165,9 @@ class Search:
             if given is not None and self.n_tried == 0:
                 self._try(given, tolerance)
             elif self.found and self.n_tried >= 4 and self.n_tried % 2 and self.starts.tracks.n_states > 1:
-                self._try(self.starts.near(self.found[0].point), tolerance)
+                self._try(self._screen(self.starts.near(self.found[0].point)), tolerance)
             else:
-                self._try(self.starts.draw(number), tolerance)
+                self._try(self._screen(self.starts.draw(number)), tolerance)
                 number += 1
             since_best = 0 if self.found and self.found[0].value > best + _SAME else since_best + 1
         if not self.found:

@@ -196,8 +196,9 @@ class Starts:
         size = self.tracks.n_states
         return self.from_shares((labels == np.arange(size)[:, None]) + 3 / len(labels), persistence)
 
-    def from_shares(self, shares: Array, persistence: float) -> Array:
-        """A rough fit to (state, row) shares, with the transitions mixed with a chain that stays put."""
+    def from_shares(self, shares: Array, persistence: float, moves: Array | None = None) -> Array:
+        """A rough fit to (state, row) shares, with the transitions mixed with a chain that stays put, unless
+        ``moves`` counts them."""
         tracks, size = self.tracks, len(shares)
         if tracks.allowed is not None:
             shares = (shares + 1e-3) * np.exp(tracks.allowed) + 1e-9
@@ -220,6 +221,7 @@ class Starts:
             + persistence * np.eye(size)
             + 0.02 / size
         )
+        matrix = matrix if moves is None else moves + 0.1
         firsts = np.log(weighted[:, tracks.starts[:-1]].sum(axis=1) + 0.1 * self.sample.weights.sum() + 1)
         self.write_chain(
             w, np.tile(weighted.sum(axis=1), (size, 1)) if self.memoryless else matrix, firsts[1:] - firsts[0]
@@ -233,6 +235,21 @@ class Starts:
                 tolerance=0.5,
             ).point
         return point
+
+    def improved(self, point: Array, n_steps: int) -> tuple[Array, float, float]:
+        """Rough EM steps, which cost a small part of a Hessian, with their last value and gain."""
+        tracks, best, value, gain = self.tracks, point, -np.inf, 0.0
+        for _ in range(n_steps):
+            found, shares, moves = tracks.expected(
+                self.coordinates.w(point), self.sample.weights[tracks.group]
+            )
+            if not found > value:
+                break
+            best, value, gain = point, found, found - value
+            if gain < 0.3:
+                break
+            point = self.from_shares(shares + 1e-12, 0, moves)
+        return best, value, gain
 
     def _emission_fit(self, w: Array, weights: Array) -> Evaluation:
         """The log-likelihood of the responses alone, given the states' weights."""

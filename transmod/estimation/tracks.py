@@ -212,7 +212,7 @@ class Tracks:
     def total(self, w: Array, weights: Array, order: int) -> Evaluation:
         at, weights, width = self.prepare(w, None, order), weights[self.group], len(w) + 1
         sums = self._run(at, width, (1, 1), weights, order)
-        value = sums.value[0, 0] + (weights * np.add.reduceat(at.scale[0], self.starts[:-1])).sum()
+        value = self._value(at, sums, weights)
         if order < 2:
             return Evaluation(value, sums.gradient[0, 0], np.zeros((1, 1)))
         hessian = sums.cross[:, :width] + sums.cross[:, :width].T
@@ -231,9 +231,24 @@ class Tracks:
         state_laws(at.chain, KINDS.index(kind), laws, evidence)
         return laws, evidence + np.add.reduceat(at.scale, self.starts[:-1], axis=1)
 
+    def expected(self, w: Array, weights: Array) -> tuple[float, Array, Array]:
+        """The log-likelihood, the weighted (state, row) probabilities given the data, and the (history, move)
+        counts.
+
+        They come from the kernel that fitting has compiled anyway, run with no coefficients.
+        """
+        at = self.prepare(w, None, 0)
+        none = np.zeros((len(at.table.columns), 0, 1), dtype=np.int64)
+        at = at._replace(table=at.table._replace(columns=none), first=at.first._replace(columns=none.ravel()))
+        sums = self._run(at, 1, (1, 1), weights, 2)
+        return self._value(at, sums, weights), sums.posterior, sums.move_counts.sum(axis=2).T
+
+    def _value(self, at: Prepared, sums: "Sums", weights: Array) -> float:
+        return float(sums.value[0, 0] + (weights * np.add.reduceat(at.scale[0], self.starts[:-1])).sum())
+
     def occupancy(self, w: Array) -> Array:
-        """The (state, row) probabilities given the data, from the kernel that fitting has compiled anyway."""
-        return self._run(self.prepare(w, None, 2), len(w) + 1, (1, 1), np.ones(len(self.group)), 2).posterior
+        """The (state, row) probabilities given the data."""
+        return self.expected(w, np.ones(len(self.group)))[1]
 
     def by_group(self, w: Array, shift: Shift | None, n_groups: int, order: int) -> tuple[Array, Array]:
         at = self.prepare(w, shift, order)

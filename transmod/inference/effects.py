@@ -16,7 +16,7 @@ from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, Intervals, OfParams, tabulate
 
 if TYPE_CHECKING:
-    from transmod.models.responses import Response
+    from transmod.components.responses import Response
     from transmod.models.results import PanelResults
 
 _RANGES = {"identity": (-np.inf, np.inf), "log": (0, np.inf), "logit": (0, 1), "atanh": (-1, 1)}

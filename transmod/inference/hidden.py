@@ -18,9 +18,9 @@ from transmod.inference.observed import normal_scores
 from transmod.threads import in_threads
 
 if TYPE_CHECKING:
+    from transmod.components.responses import Response
     from transmod.models.hidden_results import HMMPooledResults
     from transmod.models.hmm import HMMPooled
-    from transmod.models.responses import Response
 
 
 def state_probs(results: "HMMPooledResults", data: Any = None, kind: str = "smoothed") -> pd.DataFrame:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from transmod.arrays import Array, distinct_rows
+from transmod.components.views import View
 from transmod.estimation.basis import eigen
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.predictors import add_at, gram
-from transmod.models.views import View
 
 if TYPE_CHECKING:
     from transmod.models.results import PanelResults

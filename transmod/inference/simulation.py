@@ -8,6 +8,8 @@ import pandas as pd
 from transmod.arrays import Array, changes, latest, ranges
 from transmod.chain import algebra
 from transmod.checks import check_limit
+from transmod.components.responses import response_column
+from transmod.components.sample import Units, Weights
 from transmod.data import columns
 from transmod.data.design import subset
 from transmod.data.factors import Variable
@@ -16,8 +18,6 @@ from transmod.data.variables import PanelValues
 from transmod.families import Binomial
 from transmod.inference import chains, scenarios
 from transmod.inference.horizon import read_start
-from transmod.models.responses import response_column
-from transmod.models.sample import Units, Weights
 from transmod.threads import in_threads
 
 if TYPE_CHECKING:

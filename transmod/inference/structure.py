@@ -10,6 +10,7 @@ import pandas as pd
 
 from transmod.arrays import Array
 from transmod.checks import check_count, check_limit
+from transmod.components.states import as_list
 from transmod.data import columns
 from transmod.data.clock import sort_key
 from transmod.data.factors import Factor, Variable
@@ -21,7 +22,6 @@ from transmod.inference.likelihood_ratio import LROptions, lr_test, refusal, wal
 from transmod.inference.nesting import nest
 from transmod.inference.resampling import replicate
 from transmod.inference.tables import LRTest, Table
-from transmod.models.states import as_list
 
 if TYPE_CHECKING:
     from transmod.models.results import PanelResults

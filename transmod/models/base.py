@@ -10,8 +10,13 @@ import patsy
 from statsmodels.base.data import handle_data
 from statsmodels.base.model import LikelihoodModel
 
+from transmod import storage
 from transmod.arrays import Array
 from transmod.checks import check_choice, check_limit, check_options
+from transmod.components.layout import Layout, Part
+from transmod.components.sample import Sample
+from transmod.components.states import StateSpace
+from transmod.components.views import View
 from transmod.data import columns
 from transmod.data.design import Design
 from transmod.data.factors import Factor, Scope, Values, Variable
@@ -22,11 +27,7 @@ from transmod.estimation.estimate import Estimate
 from transmod.estimation.laws import Start
 from transmod.estimation.optimise import Optimum
 from transmod.models import copies, fitting, marginal
-from transmod.models.layout import Layout, Part
-from transmod.models.sample import Sample
 from transmod.models.spec import COLUMN_OPTIONS, Spec
-from transmod.models.states import StateSpace
-from transmod.models.views import View
 from transmod.models.working import WorkingModel
 
 
@@ -251,8 +252,6 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
         return self.assemble(self.spec, self.panel, self.learned, every_row=True, lenient=True)
 
     def __reduce__(self) -> Any:
-        from transmod import storage
-
         return storage.restore, (storage.model_state(self),)
 
     # The data.

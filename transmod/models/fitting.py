@@ -11,6 +11,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from transmod.arrays import Array
 from transmod.checks import check_choice, check_count, check_options
+from transmod.components.sample import nesting
 from transmod.estimation import rules
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.effects import Integrand
@@ -19,7 +20,6 @@ from transmod.estimation.mixed import Start, fit_mixed, public_estimate
 from transmod.estimation.optimise import Optimum
 from transmod.inference.wald import linear_hypothesis
 from transmod.models import marginal
-from transmod.models.sample import nesting
 from transmod.progress import Progress
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ import numpy as np
 
 from transmod.arrays import Array
 from transmod.checks import check_options
+from transmod.components.natural import FLOOR, initial_logits, transition_rows
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.optimise import Optimum
 from transmod.estimation.search import Degenerate, Search
 from transmod.estimation.starts import Starts
 from transmod.models.fitting import Settings
-from transmod.models.natural import FLOOR, initial_logits, transition_rows
 
 if TYPE_CHECKING:
     from transmod.models.hmm import HMMPooled

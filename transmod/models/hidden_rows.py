@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from transmod.arrays import Array, changes, latest
+from transmod.components.responses import response_column
+from transmod.components.sample import Sample, Units, Weights, check_complete, count_unused, restrict
 from transmod.data import columns
 from transmod.data.design import Design, Rows
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
-from transmod.models.responses import response_column
-from transmod.models.sample import Sample, Units, Weights, check_complete, count_unused, restrict
 
 if TYPE_CHECKING:
     from transmod.models.hmm import HMMPooled

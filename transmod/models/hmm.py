@@ -9,6 +9,11 @@ import numpy as np
 from transmod.arrays import Array, changes
 from transmod.chain.links import Multinomial
 from transmod.checks import check_choice, check_count, check_limit
+from transmod.components.layout import Part, prefixed
+from transmod.components.responses import Response, as_family, find_categories, response_column
+from transmod.components.sample import Sample
+from transmod.components.states import StateSpace, as_list
+from transmod.components.views import View
 from transmod.data.factors import Values
 from transmod.data.formula import Formula, parse, quote
 from transmod.data.panel import Panel
@@ -22,12 +27,7 @@ from transmod.models import hidden_fit, hidden_labels, hidden_sources
 from transmod.models.base import PanelModel
 from transmod.models.hidden_results import HMMPooledResults
 from transmod.models.hidden_rows import read_rows
-from transmod.models.layout import Part, prefixed
-from transmod.models.responses import Response, as_family, find_categories, response_column
-from transmod.models.sample import Sample
 from transmod.models.spec import COMMON_OPTIONS, Spec, frame_from_arrays, initial_formula, right_hand_side
-from transmod.models.states import StateSpace, as_list
-from transmod.models.views import View
 
 
 class HMMPooled(PanelModel):

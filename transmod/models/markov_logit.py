@@ -11,6 +11,9 @@ import pandas as pd
 from transmod.arrays import Array, changes
 from transmod.chain.links import LATENT, Cumulative, Multinomial
 from transmod.checks import check_choice, check_count, check_limit, nearest
+from transmod.components.sample import Sample
+from transmod.components.states import StateSpace, as_list, find_states
+from transmod.components.views import View
 from transmod.data import columns
 from transmod.data.columns import Column
 from transmod.data.design import Design
@@ -21,17 +24,14 @@ from transmod.estimation.estimate import Estimate
 from transmod.estimation.laws import FreeStart, Start, StationaryStart
 from transmod.estimation.likelihood import Evaluation, Source
 from transmod.estimation.rows import Counts, Transitions
+from transmod.inference.summary import has_matrix
 from transmod.models import counts as count_tables
 from transmod.models import observed_fit, observed_parts
 from transmod.models.base import PanelModel
 from transmod.models.markov_results import MarkovLogitResults
 from transmod.models.observed_rows import history_values, read_rows
 from transmod.models.observed_sources import direct_source, track_sources
-from transmod.models.sample import Sample
 from transmod.models.spec import COMMON_OPTIONS, Spec, frame_from_arrays, initial_formula
-from transmod.models.states import StateSpace, as_list, find_states
-from transmod.models.summary import has_matrix
-from transmod.models.views import View
 
 
 class MarkovLogit(PanelModel):

@@ -7,11 +7,11 @@ import numpy as np
 
 from transmod.arrays import Array
 from transmod.checks import check_options
+from transmod.components.natural import initial_logits, transition_rows
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.optimise import Optimum, newton
 from transmod.estimation.regression import fit_counts, fit_firth, neutral_start
 from transmod.models.fitting import Settings
-from transmod.models.natural import initial_logits, transition_rows
 
 if TYPE_CHECKING:
     from transmod.models.markov_logit import MarkovLogit

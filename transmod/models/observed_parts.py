@@ -8,11 +8,11 @@ import numpy as np
 
 from transmod.arrays import Array
 from transmod.checks import nearest
+from transmod.components.layout import Layout, Part, prefixed
+from transmod.components.states import as_list
 from transmod.data.formula import parse
 from transmod.estimation.basis import eigen, independent_columns
 from transmod.estimation.predictors import Predictors
-from transmod.models.layout import Layout, Part, prefixed
-from transmod.models.states import as_list
 
 if TYPE_CHECKING:
     from transmod.models.markov_logit import MarkovLogit

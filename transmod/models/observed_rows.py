@@ -8,13 +8,13 @@ import numpy as np
 from transmod.arrays import Array, changes, latest
 from transmod.chain import algebra
 from transmod.checks import check_limit
+from transmod.components.sample import Sample, Units, Weights, check_complete, count_unused, restrict
+from transmod.components.states import StateSpace
 from transmod.data import columns
 from transmod.data.design import Rows
 from transmod.data.factors import Values, Variable
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
-from transmod.models.sample import Sample, Units, Weights, check_complete, count_unused, restrict
-from transmod.models.states import StateSpace
 
 if TYPE_CHECKING:
     from transmod.models.markov_logit import MarkovLogit

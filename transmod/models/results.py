@@ -22,11 +22,12 @@ from transmod.inference import (
     resampling,
     simulation,
     structure,
+    summary,
     wald,
 )
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, Intervals, check_alpha, tabulate
-from transmod.models import fitting, summary
+from transmod.models import fitting
 from transmod.plots import chains as chain_plots
 from transmod.plots import diagnostics
 from transmod.plots import rows as row_plots

@@ -8,6 +8,8 @@ import numpy as np
 
 from transmod.arrays import Array
 from transmod.chain.links import Link
+from transmod.components.layout import Layout, Part
+from transmod.components.sample import Sample
 from transmod.data import columns
 from transmod.estimation.basis import Basis
 from transmod.estimation.coordinates import Coordinates
@@ -17,8 +19,6 @@ from transmod.estimation.likelihood import Evaluation, Likelihood, Source
 from transmod.estimation.predictors import Predictors
 from transmod.estimation.tracks import Tracks
 from transmod.estimation.windows import Windows
-from transmod.models.layout import Layout, Part
-from transmod.models.sample import Sample
 
 
 class WorkingModel:

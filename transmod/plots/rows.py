@@ -7,12 +7,12 @@ import pandas as pd
 
 from transmod.arrays import Array
 from transmod.checks import check_choice
+from transmod.components.responses import Response, response_column
+from transmod.components.states import as_list
 from transmod.data.design import subset
 from transmod.families import Binomial
 from transmod.families.circular import wrap
 from transmod.inference import effects, filtering, scenarios
-from transmod.models.responses import Response, response_column
-from transmod.models.states import as_list
 from transmod.plots.style import colours, panels, state_legend, text, whole_ticks
 
 if TYPE_CHECKING:

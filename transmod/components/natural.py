@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from transmod.arrays import Array
-from transmod.models.states import StateSpace
+from transmod.components.states import StateSpace
 
 FLOOR = 1e-40
 """Stands for a probability of zero, so that its logit is finite."""

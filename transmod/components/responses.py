@@ -10,6 +10,8 @@ import pandas as pd
 from transmod import families
 from transmod.arrays import Array
 from transmod.checks import nearest
+from transmod.components.layout import Part, prefixed
+from transmod.components.states import find_states
 from transmod.data import columns
 from transmod.data.columns import Column
 from transmod.data.design import Design
@@ -17,8 +19,6 @@ from transmod.data.factors import Coded, Factor, Scope
 from transmod.data.formula import Formula, column_name, parse
 from transmod.data.variables import PanelValues
 from transmod.families import Family
-from transmod.models.layout import Part, prefixed
-from transmod.models.states import find_states
 
 
 def as_family(given: Any) -> Family:

@@ -1,0 +1,1 @@
+"""What models are made of: states, samples, responses and the layout of their parameters."""
