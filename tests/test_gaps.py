@@ -21,10 +21,8 @@ def completions(track, allowed=lambda label: [label]):
 def test_a_plain_chain_uses_matrix_powers():
     data = thinned(panel(THREE), 0.4)
     result = markov("y ~ lag(y)", data, gaps="sum").fit()
-    matrix, pairs = (
-        result.transition_matrix().to_numpy(),
-        data.join(data.groupby("id").shift(), rsuffix="0").dropna(),
-    )
+    matrix = result.transition_matrix().to_numpy()
+    pairs = data.join(data.groupby("id").shift().add_suffix("0")).dropna()
     terms = [
         np.linalg.matrix_power(matrix, int(row.t - row.t0))[int(row.y0), row.y] for row in pairs.itertuples()
     ]
@@ -100,7 +98,7 @@ def test_censored_labels_match_enumeration():
 def test_a_prediction_after_a_gap_is_a_matrix_power():
     data = thinned(panel(THREE), 0.3)
     result = markov("y ~ lag(y)", data, gaps="sum").fit()
-    after = data.join(data.groupby("id").shift(), rsuffix="0").query("t - t0 == 2")
+    after = data.join(data.groupby("id").shift().add_suffix("0")).query("t - t0 == 2")
     assert_allclose(result.predict().loc[after.index], result.transition_matrix(steps=2).loc[after["y0"]])
 
 

@@ -239,7 +239,8 @@ class Tracks:
         """
         at = self.prepare(w, None, 0)
         none = np.zeros((len(at.table.columns), 0, 1), dtype=np.int64)
-        at = at._replace(table=at.table._replace(columns=none), first=at.first._replace(columns=none.ravel()))
+        table = at.table._replace(slopes=np.empty((0,) * 5), columns=none)
+        at = at._replace(table=table, first=at.first._replace(columns=none.ravel()))
         sums = self._run(at, 1, (1, 1), weights, 2)
         return self._value(at, sums, weights), sums.posterior, sums.move_counts.sum(axis=2).T
 

@@ -93,6 +93,7 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
 
     @classmethod
     def wrapped(cls, model: "PanelModel", estimate: Estimate, record: dict[str, Any]) -> PanelResultsWrapper:
+        """New results, in statsmodels' wrapper."""
         return PanelResultsWrapper(cls(model, estimate, record))
 
     @property
