@@ -279,7 +279,9 @@ def test_an_estimated_start_adds_the_first_states_own_regression():
     assert result.nobs == len(data)
     assert_allclose(result.llf, markov("y ~ lag(y)", data).fit().llf + first.llf)
     assert_allclose(
-        result.initial_probs({"drug": 1})["estimate"], first.predict({"drug": [1]}).iloc[0], atol=1e-7
+        result.initial_probs({"drug": 1})["estimate"],
+        first.predict(pd.DataFrame({"drug": [1]})).iloc[0],
+        atol=1e-7,
     )
 
 
