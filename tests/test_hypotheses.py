@@ -210,3 +210,9 @@ def test_compared_hidden_fits_share_their_restarts():
     expected = 2 * (hidden("x ~ 1", split, transition="~ z").fit().llf - hidden("x ~ 1", split).fit().llf)
     full = hidden("x ~ 1", data, transition="~ z", restart=True).fit()
     assert_allclose(full.compare_lr_test(hidden("x ~ 1", data).fit()).statistic, expected, atol=1e-6)
+
+
+def test_a_narrow_terminal_hides_no_column(wheeze):
+    table = markov("y ~ lag(y)", wheeze).fit().test_order(2)
+    with pd.option_context("display.max_columns", 4):
+        assert repr(table).splitlines()[0].split() == list(table.columns)

@@ -13,6 +13,10 @@ class Table(pd.DataFrame):  # type: ignore[misc]
     def _constructor(self) -> Callable[..., pd.DataFrame]:
         return pd.DataFrame  # type: ignore[no-any-return]
 
+    def __repr__(self) -> str:
+        # In a terminal pandas would hide the middle columns, which in a test hold the p-values.
+        return str(self.to_string(max_rows=pd.get_option("display.max_rows"), show_dimensions="truncate"))
+
     def summary_frame(self) -> pd.DataFrame:
         """The table as a plain DataFrame."""
         return pd.DataFrame(self)

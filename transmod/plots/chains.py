@@ -147,7 +147,8 @@ def _along(
         coded = any(
             code.startswith("C(") and covariate in code for code in model.designs["transition"].factors
         )
-        smooth = isinstance(seen, np.ndarray) and not coded and len(pd.unique(seen[:5000])) > 12
+        smooth = isinstance(seen, np.ndarray) and not coded
+        smooth = smooth and (len(pd.unique(seen[:5000])) > 12 or bool((seen[:5000] % 1).any()))
         values = (
             np.linspace(seen.min(), seen.max(), 25)
             if smooth

@@ -8,7 +8,7 @@ from scipy import special
 from transmod.arrays import Array
 from transmod.checks import check_choice, check_count
 from transmod.plots.chains import plot_occupancy
-from transmod.plots.rows import plot_densities
+from transmod.plots.rows import plot_densities, plot_sequences
 from transmod.plots.style import colours, panels, state_legend, text, whole_ticks
 
 if TYPE_CHECKING:
@@ -121,13 +121,14 @@ def plot_diagnostics(results: Any, response: str | None = None, *, ax: Any = Non
     """Four checks: the residuals' QQ plot and autocorrelation, occupancy, and the fit to the data.
 
     The last is the state densities of a hidden model. For an observed one it is the excess of each move over
-    its expected count, by a history one step longer than the model's.
+    its expected count, by a history one step longer than the model's. Under ten groups have no occupancy to
+    speak of, so their sequences are drawn instead.
     """
     residuals = _residuals(results, response)
     figure, axes = panels(ax, 4, (5.4, 3.8), columns=2)
     _draw_qq(axes[0], residuals)
     _draw_acf(axes[1], results, residuals, 15)
-    plot_occupancy(results, ax=axes[2])
+    (plot_occupancy if results.n_groups >= 10 else plot_sequences)(results, ax=axes[2])
     if results.model.is_hidden:
         plot_densities(results, response, ax=axes[3])
     else:
