@@ -22,7 +22,7 @@ REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 def problem(seed: int) -> tuple[tm.HMMPooled, dict[str, Any]]:
     """2 to 5 Gaussian or Poisson states on 600 to 2,000 rows. A third overlap heavily, and a third have a
     rare state."""
-    rng, size, kind = np.random.default_rng(seed), 2 + seed % 4, seed % 3
+    rng, size, kind = np.random.default_rng([seed, 2]), 2 + seed % 4, seed % 3
     gaps = rng.uniform(*((1, 2) if kind == 1 else (2, 3.5)), size).cumsum()
     stay, moves = (
         rng.uniform(0.6, 0.95, (size, 1)),

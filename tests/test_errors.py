@@ -229,3 +229,20 @@ for job in [
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the address space from /proc")
 def test_jobs_past_a_limit_are_refused_before_allocating(pytestconfig):
     subprocess.run([sys.executable, "-c", LIMITS], check=True, cwd=pytestconfig.rootpath)
+
+
+@pytest.mark.parametrize(
+    "typed", ["se\u0301ve\u0300re", "\uff53évère", "sévère.", "sévère\u200b", "sévère\0"]
+)
+def test_one_label_typed_in_two_ways_is_refused(typed):
+    frame = data(kind=lambda d: np.where(d["drug"] == 1, "sévère", "mild").astype(object))
+    frame.loc[9, "kind"] = typed
+    for formula in ("y ~ lag(y) + kind", "kind ~ lag(kind)"):
+        with pytest.raises(ValueError, match="differ only in"):
+            markov(formula, frame)
+
+
+def test_the_example_of_a_number_as_text_is_one_that_is_at_fault():
+    frame = data(z=lambda d: d["z"].round(2).astype(str).str.replace("-", "\u2212"))
+    with pytest.raises(ValueError, match="such as '\u2212"):
+        markov("y ~ lag(y) + z", frame)

@@ -381,3 +381,18 @@ def test_arrays_give_the_formulas_fit():
         data["x"].to_numpy(), data["drug"].to_numpy(), data["z"].to_numpy(), groups=data["id"].to_numpy()
     )
     assert_same_fit(model.fit(), hidden("x ~ drug", data, transition="~ z").fit())
+
+
+def with_narrow_state(rows):
+    """Two states, with 12 of the rows made nearly equal in the middle of the first."""
+    data = panel(TWO, 10, 100)
+    data.loc[rows(data), "x"] = np.linspace(0.47, 0.53, 12)
+    start = {"x.mean": [0, 0.5, 4], "x.sd": [1, 0.02, 1.25], "transition": [[0.8, 0.02, 0.18]] * 3}
+    return hidden("x ~ 1", data, k_states=3).fit(start, n_starts=1)
+
+
+def test_a_small_narrow_state_is_kept_only_if_it_is_more_than_chance():
+    run = with_narrow_state(lambda data: data.index[40:52])
+    assert_allclose(run.emission_params().loc[("x.sd", 1), "estimate"], 0.019, atol=0.003)
+    with pytest.raises(ValueError, match="narrowed onto a few close values"):
+        with_narrow_state(lambda data: data.query("y == 0").index[:600:50])

@@ -72,6 +72,7 @@ VARIANTS = {
         pd.date_range("2021-10-30 23:00", periods=8, freq="h", tz="Europe/Paris")
     ),
     "ISO strings": timed(pd.date_range("2020-12-07", periods=8, freq="7D").strftime("%Y-%m-%d")),
+    "year first with slashes": timed(pd.date_range("2020-12-07", periods=8, freq="7D").strftime("%Y/%m/%d")),
     "ISO strings with offsets": timed(
         pd.date_range("2021-03-25", periods=8, freq="D", tz="Europe/Paris").map(pd.Timestamp.isoformat)
     ),

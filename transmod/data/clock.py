@@ -15,7 +15,7 @@ from transmod.checks import check_limit, nearest
 from transmod.data.columns import Column, clean, take, used_levels
 
 _DAY = 86_400 * 10**9
-_ISO_DATE = re.compile(r"\s*\d{4}-\d\d(-\d\d([T ].*)?)?\s*")
+_ISO_DATE = re.compile(r"\s*\d{4}(-\d\d|[-/]\d\d[-/]\d\d([T ].*)?)\s*")
 _MONTHS = {
     pd.offsets.MonthBegin: 1,
     pd.offsets.MonthEnd: 1,

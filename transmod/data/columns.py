@@ -4,6 +4,7 @@ A clean column is a float or integer array, a Categorical, or a pandas array of 
 """
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ from transmod.checks import nearest
 Column: TypeAlias = Any
 
 _NUMBER = re.compile(r"\s*[-+\u2212<>$\u20ac\u00a3]*\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%\u20ac]?\s*")
+_INVISIBLE = re.compile("[\\0\u00ad\u200b-\u200f\u2060\ufeff]")
 _MISSING_MARKS = {"n/a", "na", "n.a.", "nan", "null", "#n/a", ".", "-", "--", "?", "missing"}
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
@@ -168,12 +170,14 @@ def check_spelling(name: Hashable, labels: Iterable[Any], remedy: str, *, fold_c
     """Refuse labels that are probably one label typed in two ways."""
     seen: dict[str, Any] = {}
     for label in labels:
-        key = " ".join(str(label).split())
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", str(label)))
+        key = " ".join(re.sub(r"(?<=\w)\.\s*$", "", text).split())
         other = seen.setdefault(key.casefold() if fold_case else key, label)
         if other is not label:
             raise ValueError(
                 f"Column {name!r} has the labels {other!r} and {label!r}, which differ only in case, "
-                f"spaces or type. Make them the same (for example with .str.strip()), or {remedy}."
+                "spaces, type or the way they are typed. Make them the same (for example with .str.strip() "
+                f"or .str.normalize('NFKC')), or {remedy}."
             )
 
 
@@ -182,12 +186,16 @@ def is_missing_mark(label: Any) -> bool:
     return str(label).strip().casefold() in _MISSING_MARKS
 
 
+def _least_like_a_number(labels: list[Any]) -> Any:
+    return next((label for label in labels if not re.fullmatch(r"-?[0-9.]+", str(label))), labels[0])
+
+
 def check_not_numbers(name: Hashable, labels: list[Any], remedy: str) -> None:
     """Refuse text that is really a column of numbers."""
     numbers = [label for label in labels if _NUMBER.fullmatch(str(label))]
     others = [label for label in labels if not _NUMBER.fullmatch(str(label))]
     if numbers and (all(map(is_missing_mark, others)) or len(numbers) > max(10, len(others))):
-        example = next(iter(others or [label for label in numbers if "," in str(label)] or numbers))
+        example = _least_like_a_number(others or numbers)
         raise ValueError(
             f"Column {name!r} holds numbers as text, such as {example!r}. Convert it with pd.to_numeric, "
             f"or read it with the decimal= and na_values= that it needs; {remedy}."
@@ -199,7 +207,7 @@ def as_numbers(name: Hashable, column: Column) -> Array:
     if isinstance(column, pd.Categorical):
         text = [label for label in used_levels(column) if not isinstance(label, int | float)]
         if text:
-            example = next((label for label in text if not re.fullmatch(r"[-\d.]+", str(label))), text[0])
+            example = _least_like_a_number(text)
             raise ValueError(
                 f"Column {name!r} must hold numbers, but has text such as {example!r}. Convert it with "
                 "pd.to_numeric, or read it with the decimal= and na_values= that it needs."

@@ -88,15 +88,21 @@ class Search:
         sizes = shares @ (self.starts.row_weights / min(self.starts.row_weights.mean(), 1))
         if sizes.min() < 0.2 and self.starts.sample is self.starts.likelihood:
             return Degenerate("a state was left empty", -1)
-        # A handful of rows that happen to lie close together make a sharp peak that says nothing.
-        few = sizes < min(8, sizes.sum() / (4 * len(sizes)))
-        for logs, _ in peaks if few.any() else []:
-            if logs[few].max() > logs[~few].max() + 1.5:
-                return Degenerate(
-                    "a state narrowed onto a few close values",
-                    int(tracks.rows[logs[few].max(axis=0).argmax()]),
-                )
+        # Rows that happen to lie close together make a sharp peak that says nothing.
+        few = sizes < min(30, sizes.sum() / (4 * len(sizes)))
+        for state in np.flatnonzero(few):
+            for logs, _ in peaks:
+                narrow = logs[state].max() > logs[~few].max() + 1.5
+                if narrow and (sizes[state] < 8 or not self._earns_its_place(point, state, sizes.sum())):
+                    row = int(tracks.rows[logs[state].argmax()])
+                    return Degenerate("a state narrowed onto a few close values", row)
         return None
+
+    def _earns_its_place(self, point: Array, state: int, n_rows: float) -> bool:
+        """Whether a state adds more likelihood than BIC charges for its share of the parameters."""
+        starts = self.starts
+        gain = starts.improved(point, 1)[1] - starts.improved(starts.without(point, state), 15)[1]
+        return bool(gain > len(point) / starts.tracks.n_states * np.log(n_rows) / 2)
 
     def _climb(self, point: Array, tolerance: float) -> Optimum:
         best = self.found[0].value if self.found else -np.inf
@@ -106,9 +112,8 @@ class Search:
             nonlocal steps
             steps += 1
             self._work += self._pass_cost * (self.coordinates.size + 10)
-            hopeless = (
-                decrement < 0.01
-                and value < best - 1 - 0.1 * (self.starts.sample is not self.starts.likelihood) * 200
+            hopeless = decrement < 0.01 and value < best - (
+                1 if self.starts.sample is self.starts.likelihood else 21
             )
             return hopeless or (steps % 8 == 0 and self._flaw(at, finished=False) is not None)
 
@@ -141,15 +146,24 @@ class Search:
         else:
             self.failure = flaw
 
+    @cached_property
+    def _well_separated(self) -> bool:
+        """Overlapping states can have a higher maximum that few starts reach."""
+        shares = self.starts.tracks.occupancy(self.coordinates.w(self.found[0].point))
+        return bool(shares.max(axis=0).mean() > 0.9)
+
     def _enough(self, since_best: int) -> bool:
         size = self.starts.tracks.n_states
         if size == 1:
             return bool(self.found) or self.n_tried >= 5
         if self.found and self._work > _BUDGET * (1 if self.n_reached >= 2 else 4):
             return True
-        if self.n_reached == self.n_tried:
-            return self.n_tried >= 4 * size - 2
+        if self.n_tried < 4 * size - 2:
+            return False
+        if self.n_reached == self.n_tried and self._well_separated:
+            return True
         patience = 8 * size * (size - 1) if self.n_reached < 0.5 * self.n_tried else 6 * size
+        patience = patience if not self.found or self._well_separated else max(patience, 30)
         return (
             (since_best >= min(patience, 120) and self.n_reached >= 2)
             or since_best >= min(2 * patience, 150)

@@ -145,9 +145,7 @@ class Starts:
         freed, split = rng.choice(size, 2, replace=False)
         if rng.random() < 0.5 and not self.labelled:
             freed, split = np.argsort(shares.sum(axis=1))[[0, int(rng.integers(1, size))]]
-        overlap = np.sqrt(shares) @ np.sqrt(shares[freed])
-        overlap[freed] = 0
-        shares[np.argmax(overlap)] += shares[freed]
+        shares[_nearest_state(shares, freed)] += shares[freed]
         line = features[rng.integers(len(features))] * rng.choice([-1, 1])
         members = shares[split] > 0.5 * shares[split].max()
         line = (
@@ -159,6 +157,13 @@ class Starts:
         moved = line >= np.quantile(line[members], rng.choice([0.5, 0.5, 0.8, 0.95]))
         shares[freed], shares[split] = shares[split] * moved + 1e-6, shares[split] * ~moved + 1e-6
         return self.from_shares(shares / shares.sum(axis=0), rng.choice([0.0, 0.0, 0.5]))
+
+    def without(self, point: Array, state: int) -> Array:
+        """A fit with one state fewer: that state becomes a copy of the one most like it."""
+        shares = self.tracks.occupancy(self.coordinates.w(point)) + 1e-6
+        pair = [state, _nearest_state(shares, state)]
+        shares[pair] = shares[pair].mean(axis=0)
+        return self.from_shares(shares, 0)
 
     def within_groups(self) -> Array:
         """Slices of each row's distance from its group's mean."""
@@ -265,6 +270,12 @@ class Starts:
                 ) @ item.design.T
             emission.add_curvature(found, possible, hessian)
         return Evaluation(value, gradient, hessian)
+
+
+def _nearest_state(shares: Array, state: int) -> int:
+    overlap = np.sqrt(shares) @ np.sqrt(shares[state])
+    overlap[state] = 0
+    return int(np.argmax(overlap))
 
 
 def _smooth(values: Array, width: int) -> Array:
