@@ -24,7 +24,7 @@ data = pd.read_pickle({path!r})
 {fit}
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
 elapsed, result = timed(lambda: {fit}.llf, 8)
-print(elapsed, int(peak) / 2**20, result)
+print(elapsed, int(peak) * 1024 / 1e9, result)
 """
 COVARIATES = "fit_hidden(data, hidden_truth(3), 3, transition='~ z1 + z2')"
 LAPLACE = "fit_hidden(data, hidden_truth(2), 2, 1, transition='~ (1 | id)', initial='stationary')"

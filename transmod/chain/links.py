@@ -134,13 +134,13 @@ class Multinomial(Link):
 def _binary_terms(eta: Array, counts: Array, order: int) -> Terms:
     """The commonest case, with half the passes over the rows."""
     total, odds = counts[0] + counts[1], np.exp(-np.abs(eta))
-    norm, positive = odds + 1, np.maximum(eta[0], 0)
-    value = counts[1] * (eta[0] - positive) - counts[0] * positive - total * np.log(norm[0])
+    # What the counts would add to the gradient if the likelier state were certain.
+    norm, surprise = odds + 1, counts[1] - total * ~np.signbit(eta)
+    value = surprise[0] * eta[0] - total * np.log(norm[0])
     if order == 0:
         return Terms(value, _UNUSED, _UNUSED)
-    smaller = odds / norm
-    expected = total * smaller
-    gradient = np.where(eta > 0, expected - counts[0], counts[1] - expected)
+    expected = total * odds / norm
+    gradient = surprise + np.copysign(expected, eta)
     return Terms(value, gradient, (expected / -norm)[None] if order == 2 else _UNUSED)
 
 

@@ -136,7 +136,8 @@ class Response:
 
     def read(self, values: PanelValues, rows: Array) -> tuple[Array, Array]:
         """The response as numbers, and where among the marked rows it is present."""
-        found = np.array([self.numbers(code, response_column(values, code)) for code in self.codes])
+        numbers = [self.numbers(code, response_column(values, code)) for code in self.codes]
+        found = np.array(numbers) if len(numbers) > 1 else numbers[0][None]
         present = rows & ~np.isnan(found).all(axis=0)
         if isinstance(self.family, families.Binomial):
             found = np.vstack([found, self.trials(values)])

@@ -25,8 +25,8 @@ class Rows:
     """(columns, patterns). A pattern that the design knows nothing about is NaN."""
     index: Array
     """Each row's pattern."""
-    factors: dict[str, Array] = field(default_factory=dict)
-    """Each factor at each pattern: positions in its levels, or (column, pattern) numbers."""
+    categories: dict[str, Array] = field(default_factory=dict)
+    """The code at each pattern of every factor that is categorical or has two values."""
 
 
 class Design:
@@ -89,7 +89,13 @@ class Design:
         examples, index = _patterns([*coded.values(), *([] if split is None else [split])], n_rows)
         if examples is not None:
             coded = {code: result[..., examples] for code, result in coded.items()}
-        return Rows(self._build(coded, n_rows if examples is None else len(examples)), index, coded)
+        matrix = self._build(coded, n_rows if examples is None else len(examples))
+        categories = {
+            code: result.astype(np.int16) if result.ndim == 1 else result[0] != result[0, 0]
+            for code, result in coded.items()
+            if result.ndim == 1 or (len(result) == 1 and _is_binary(result[0]))
+        }
+        return Rows(matrix, index, categories)
 
     def _checked(self, code: str, result: Array | Coded, values: Values, lenient: Container[str]) -> Array:
         """Finite numbers, or positions in the learned levels."""
@@ -225,6 +231,10 @@ def _coding(terms: tuple[Term, ...], examples: dict[str, Any]) -> list[tuple[lis
         for term, parts in info.term_codings.items()
         for part in parts
     ]
+
+
+def _is_binary(numbers: Array) -> bool:
+    return len(np.unique(numbers[:: len(numbers) // 1_000 + 1 | 1])) <= 2
 
 
 def _patterns(factors: list[Array], n_rows: int) -> tuple[Array | None, Array]:

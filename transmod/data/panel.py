@@ -170,7 +170,8 @@ class Panel:
 
     def absent_steps(self) -> Array:
         """How many steps are absent just before each row."""
-        absent: Array = np.diff(self.position, prepend=-1) - 1
+        absent: Array = np.diff(self.step, prepend=-1) - 1
+        absent[self.starts[:-1]] = self.step[self.starts[:-1]]
         return absent
 
     def filled(self, before: Array, blank: Array, after: int = 0) -> "Panel":

@@ -15,6 +15,11 @@ BLOCK_ROWS = 16_384
 """Few enough to stay in cache, and enough that NumPy's overhead, which holds the GIL, is small."""
 
 
+def block_rows(n_rows: int) -> int:
+    """Large data can keep threads busy with longer blocks, which wait less for the GIL."""
+    return BLOCK_ROWS * (2 if n_rows > 24 * BLOCK_ROWS else 1)
+
+
 class Evaluation(NamedTuple):
     """A value with its derivatives. Those above the order asked for mean nothing."""
 
@@ -68,7 +73,9 @@ class Likelihood:
     @cached_property
     def blocks(self) -> list[tuple[slice, Source]]:
         ends = np.cumsum(self.sizes)
-        n_blocks = 1 if ends[-1] < 1.5 * BLOCK_ROWS else 2 * int(np.ceil(ends[-1] / (2 * BLOCK_ROWS)))
+        n_blocks = (
+            1 if ends[-1] < 1.5 * BLOCK_ROWS else 2 * int(np.ceil(ends[-1] / (2 * block_rows(ends[-1]))))
+        )
         cuts = np.unique([0, *np.searchsorted(ends, ends[-1] * np.arange(1, n_blocks) / n_blocks), len(ends)])
         spans = [(slice(a, b), source) for a, b in pairwise(cuts) for source in self.sources]
         taken = in_threads(lambda item: item[1].take(np.arange(item[0].start, item[0].stop)), spans)
@@ -84,12 +91,11 @@ class Likelihood:
     def by_group(self, w: Array, shift: Shift | None = None, order: int = 1) -> tuple[Array, Array]:
         """Unweighted (node, group) log-likelihoods and (node, group, coefficient) gradients."""
         n_nodes = 1 if shift is None else shift.effects.shape[1]
-        jobs = []
+        jobs, longest = [], 6 * block_rows(int(self.sizes.sum()))
         for span, block in self.blocks:
-            n_batches = int(np.ceil(n_nodes * self.sizes[span].sum() / (8 * BLOCK_ROWS)))
-            cuts = np.unique(
-                np.linspace(0, n_nodes, n_batches + (n_batches > 1) * (n_batches % 2) + 1).astype(int)
-            )
+            n_batches = int(-(-n_nodes * self.sizes[span].sum() // longest))
+            n_batches = min(n_batches + (n_batches > 1) * (n_batches % 2), n_nodes)
+            cuts = [n_nodes * batch // n_batches for batch in range(n_batches + 1)]
             jobs += [(slice(a, b), span, block) for a, b in pairwise(cuts)]
 
         def evaluate(job: tuple[slice, slice, Source]) -> tuple[Array, Array]:

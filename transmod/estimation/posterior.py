@@ -25,18 +25,22 @@ def covering_nodes(
     They suit the posterior given all of a group's data and, if ``sequential``, given any first part of it.
     """
     frozen = Frozen.at(integrand, theta, prior_guess(integrand))
-    rule, top = rules.general(integrand.covariance.n_dimensions), frozen.peaks[0]
+    # A skewed posterior needs the far nodes, unless the prior's own are there too.
+    rule = rules.general(integrand.covariance.n_dimensions, depth=15 if sequential else np.inf)
+    top = frozen.peaks[0]
     masses = np.array([peak.log_mass(SAFE_FLOOR) for peak in frozen.peaks])
     masses[np.arange(len(masses))[:, None] >= frozen.n_peaks] = -1e3 + masses[0].min()
     peaks = [
         (peak.centre, peak.root, mass) for peak, mass in zip(frozen.peaks, masses - masses[0], strict=True)
     ]
     variances = (top.root**2).sum(axis=1)
-    if sequential and variances.min() < 0.3:
-        prior = prior_guess(integrand)
-        between = top.root * (variances**-0.25)[:, None]
-        peaks += [(*prior, 0 * masses[0]), (top.centre, between, 0 * masses[0])]
-    work = np.cumsum(integrand.likelihood.sizes + 1) * len(rule.nodes) * len(peaks) // 2_000_000
+    prior = (*prior_guess(integrand), 0 * masses[0])
+    near_prior = variances.min() > 0.3 and np.abs(top.centre).max() < 3 and len(peaks) == 1
+    if sequential and near_prior and top.centre.shape[1] <= 2:  # Then the rule is fine enough for both.
+        peaks = [prior]
+    elif sequential:
+        peaks += [prior, (top.centre, top.root * (variances**-0.25)[:, None], 0 * masses[0])]
+    work = np.cumsum(integrand.likelihood.sizes + 1) * len(rule.nodes) * len(peaks) // 400_000
     for groups in np.split(np.arange(integrand.n_groups), np.flatnonzero(np.diff(work)) + 1):
         nodes, log_weights = rules.around(
             rule, [(c[groups], root[groups], mass[groups]) for c, root, mass in peaks]

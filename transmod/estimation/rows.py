@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from transmod.arrays import Array, ranges, run_starts
 from transmod.chain.links import Link
-from transmod.estimation.likelihood import BLOCK_ROWS, Evaluation, add_up
+from transmod.estimation.likelihood import BLOCK_ROWS, Evaluation, add_up, block_rows
 from transmod.estimation.predictors import Predictors, Shift
 from transmod.threads import in_threads, inner
 
@@ -39,7 +40,7 @@ class Counts:
         design, size = self.predictors.design, len(self.origin)
         some = np.flatnonzero(self.origin[:2_000] == self.origin[0]) if size > BLOCK_ROWS else slice(None)
         apart = size > BLOCK_ROWS and design[:, some].any(axis=1).mean() < 0.4
-        length = BLOCK_ROWS * (len(self.link.permitted) if apart else 1)
+        length = block_rows(size) * (len(self.link.permitted) if apart else 1)
 
         def split(start: int) -> list["Counts"]:
             if not apart:
@@ -90,8 +91,9 @@ class Transitions:
         if (group_weights != 1).any():
             weights = group_weights[self.group] * (1.0 if weights is None else weights)
         shape = len(self.link.permitted), len(self.origin)
-        counts = np.bincount(self.outcome * shape[1] + self.index, weights, shape[0] * shape[1])
-        return Counts(self.link, self.predictors, self.origin, counts.reshape(shape).astype(float))
+        counts, cells = np.zeros(shape), self.outcome.astype(np.intp) * shape[1] + self.index
+        np.add.at(counts.reshape(-1), cells, 1.0 if weights is None else weights)
+        return Counts(self.link, self.predictors, self.origin, counts)
 
     def sizes(self, n_groups: int) -> Array:
         return np.bincount(self.group, minlength=n_groups)
@@ -118,21 +120,23 @@ class Transitions:
         return self.collapsed(weights).evaluate(w, order)
 
     @cached_property
-    def _layout(self) -> tuple[Array, Array]:
-        return self.collapsed(np.ones(1)).counts[:, None], run_starts(self.group)[:-1]
+    def _layout(self) -> tuple[Array, Array, sparse.csr_array]:
+        """The counts, each group's first row, and the design as a (column and group, row) matrix."""
+        starts, design = run_starts(self.group), self.predictors.design
+        ends = starts[1:] + design.shape[1] * np.arange(len(design))[:, None]
+        entries = design.ravel(), np.tile(np.arange(design.shape[1]), len(design)), np.append(0, ends)
+        return self.collapsed(np.ones(1)).counts[:, None], starts[:-1], sparse.csr_array(entries)
 
     def by_group(self, w: Array, shift: Shift | None, n_groups: int, order: int) -> tuple[Array, Array]:
         """For a block from ``take``, in which each row is its own pattern."""
-        counts, starts = self._layout
-        terms = self.link.terms(
-            self.predictors.values(w, shift, self.group), self.origin[None], counts, order
-        )
-        present = self.group[starts]
+        counts, starts, by_column = self._layout
+        eta = self.predictors.values(w, shift, self.group)
+        terms, present = self.link.terms(eta, self.origin[None], counts, order), self.group[starts]
         values = np.zeros((len(terms.value), n_groups))
         values[:, present] = np.add.reduceat(terms.value, starts, axis=1)
-        gradients = np.zeros((len(w) + 1, len(values), n_groups))
-        if order:
-            for column, numbers in zip(self.predictors.design, self.predictors.columns.T, strict=True):
-                sums = np.add.reduceat(terms.gradient * column, starts, axis=2)
-                gradients[numbers[:, None], :, present] = sums.swapaxes(1, 2)
-        return values, gradients.transpose(1, 2, 0)
+        gradients = np.zeros((len(w) + 1, n_groups, len(values)))
+        for numbers, slopes in zip(self.predictors.columns, terms.gradient, strict=False):
+            gradients[numbers[:, None], present] = (by_column @ slopes.T).reshape(
+                len(numbers), len(starts), -1
+            )
+        return values, gradients.T

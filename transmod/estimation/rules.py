@@ -71,14 +71,14 @@ def sized(size: int, n_dimensions: int) -> Rule:
     return sobol(size, n_dimensions) if uses_sobol(n_dimensions) else gauss_hermite(size, n_dimensions)
 
 
-def general(n_dimensions: int) -> Rule:
-    """One rule that is fine enough for averages of probabilities."""
-    sizes = {0: 1, 1: 41, 2: 15, 3: 8, 4: 6}
-    return (
-        sized(sizes.get(n_dimensions, 1_024), n_dimensions)
-        if n_dimensions
-        else Rule(np.zeros((1, 0)), np.zeros(1))
-    )
+def general(n_dimensions: int, depth: float = 25) -> Rule:
+    """One rule that is fine enough for averages of probabilities, without the nodes whose log weight is over
+    ``depth`` below the largest."""
+    if n_dimensions == 0:
+        return Rule(np.zeros((1, 0)), np.zeros(1))
+    nodes, log_weights = sized({1: 41, 2: 15, 3: 8, 4: 6}.get(n_dimensions, 1_024), n_dimensions)
+    kept = log_weights > log_weights.max() - depth
+    return Rule(nodes[kept], log_weights[kept] - log_sum(log_weights[kept]))
 
 
 def around(rule: Rule, peaks: Sequence[tuple[Array, Array, Array | float]]) -> tuple[Array, Array]:

@@ -90,7 +90,7 @@ class Search:
             return Degenerate("a state was left empty", -1)
         # Rows that happen to lie close together make a sharp peak that says nothing.
         few = sizes < min(30, sizes.sum() / (4 * len(sizes)))
-        for state in np.flatnonzero(few):
+        for state in np.flatnonzero(few).tolist():
             for logs, _ in peaks:
                 narrow = logs[state].max() > logs[~few].max() + 1.5
                 if narrow and (sizes[state] < 8 or not self._earns_its_place(point, state, sizes.sum())):

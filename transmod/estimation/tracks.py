@@ -145,7 +145,8 @@ class Tracks:
         keys = index - low + (group * n_patterns if self.mixed else 0)
         new = changes(keys)
         examples, ranks = distinct(keys[new], int(keys.max()) + 1)
-        return index[new][examples], group[new][examples], ranks[np.cumsum(new) - 1]
+        owners = group[new][examples] if self.mixed else np.broadcast_to(0, len(examples))
+        return index[new][examples], owners, ranks[np.cumsum(new) - 1]
 
     def prepare(self, w: Array, shift: Shift | None, order: int, in_logs: bool = False) -> Prepared:
         """``in_logs`` skips the densities themselves, which Viterbi does not need."""

@@ -77,10 +77,14 @@ def history_index(model: "PanelModel", histories: Array, name: str = "from") -> 
 
 def crossed(*levels: pd.Index) -> pd.MultiIndex:
     """The product of indexes, with labels kept as they are."""
-    codes = np.indices([len(level) for level in levels]).reshape(len(levels), -1)
-    return pd.MultiIndex(
-        list(levels), list(codes), names=[level.name for level in levels], verify_integrity=False
-    )
+    places = np.indices([len(level) for level in levels]).reshape(len(levels), -1)
+    labels: list[pd.Index] = []
+    codes = []
+    for level, at in zip(levels, places, strict=True):
+        nested = isinstance(level, pd.MultiIndex)
+        labels += level.levels if nested else [level]
+        codes += [own[at] for own in level.codes] if nested else [at]
+    return pd.MultiIndex(labels, codes, names=[level.name for level in labels], verify_integrity=False)
 
 
 def unknown_row_message(model: "PanelModel", history: int) -> str:

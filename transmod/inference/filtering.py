@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from transmod.models.base import PanelModel
 
 
+Nodes = list[tuple[Array, Array, Array]] | None
+"""Batches from ``posterior.covering_nodes``, or None to have them placed."""
+
+
 class Pass(NamedTuple):
     """Some tracks, and the joint law of the random effects' node and the state at each of their rows."""
 
@@ -38,7 +42,16 @@ class Pass(NamedTuple):
         return np.asarray(self.laws.sum(axis=0))
 
 
-def by_row(model: "PanelModel", params: Array, kind: str, summary: Callable[[Pass], Array]) -> Array:
+def fixed_nodes(model: "PanelModel", params: Array) -> Nodes:
+    """Nodes for predictions at and near some parameters. Holding them fixed keeps differences smooth."""
+    if not model.layout.random:
+        return None
+    return list(posterior.covering_nodes(*model.integrand_at(params), sequential=True))
+
+
+def by_row(
+    model: "PanelModel", params: Array, kind: str, summary: Callable[[Pass], Array], nodes: Nodes = None
+) -> Array:
     """Collect a (row, column) summary of every pass in the panel's order, with NaN for the rows outside."""
     w = model.working(params)
 
@@ -49,8 +62,8 @@ def by_row(model: "PanelModel", params: Array, kind: str, summary: Callable[[Pas
         return [(tracks.rows, summary(Pass(tracks, w, None, laws)))]
 
     def mixed(batch: tuple[Array, Array, Array]) -> list[tuple[Array, Array]]:
-        groups, nodes, log_weights = batch
-        shift = integrand.shift(theta, nodes)
+        groups, effects, log_weights = batch
+        shift = integrand.shift(theta, effects)
         sources = [
             tracks
             for source in model.sources
@@ -65,7 +78,7 @@ def by_row(model: "PanelModel", params: Array, kind: str, summary: Callable[[Pas
     if model.layout.random:
         integrand, theta = model.integrand_at(params)
         with np.errstate(all="ignore"):
-            batches = list(posterior.covering_nodes(integrand, theta, sequential=kind != "smoothed"))
+            batches = nodes or list(posterior.covering_nodes(integrand, theta, sequential=kind != "smoothed"))
         found = in_threads(mixed, batches)
     elif model.is_hidden and model.windows.are_exact(w):
         found = in_threads(plain, model.windows.padded)
@@ -122,11 +135,12 @@ def _joint_laws(
     return [np.nan_to_num(law * part[..., None]) for law, part in zip(laws, parts, strict=True)]
 
 
-def state_probs(model: "PanelModel", params: Array, kind: str) -> Array:
+def state_probs(model: "PanelModel", params: Array, kind: str, nodes: Nodes = None) -> Array:
     """(panel row, state) probabilities."""
     return by_row(
         model,
         params,
         kind,
         lambda found: by_state(found.laws[0] if found.shift is None else found.histories, len(model.space)),
+        nodes,
     )

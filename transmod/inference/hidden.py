@@ -149,7 +149,7 @@ def _blank_unknown(model: "HMMPooled", values: Array, marks: list[Array], widths
     return np.where(known, values, np.nan)
 
 
-def predicted(model: "HMMPooled", params: Array) -> Array:
+def predicted(model: "HMMPooled", params: Array, nodes: filtering.Nodes = None) -> Array:
     """Each panel row's expected responses given its track's past, for a model built with ``every_row``."""
 
     def means(found: Pass) -> Array:
@@ -171,7 +171,9 @@ def predicted(model: "HMMPooled", params: Array) -> Array:
         return np.concatenate(columns).T
 
     widths = [len(prediction_columns(response)) for response in model.responses]
-    return _blank_unknown(model, filtering.by_row(model, params, "predicted", means), model.evaluable, widths)
+    return _blank_unknown(
+        model, filtering.by_row(model, params, "predicted", means, nodes), model.evaluable, widths
+    )
 
 
 def pseudo_residuals(results: "HMMPooledResults", data: Any = None, *, rng: Any = None) -> pd.DataFrame:

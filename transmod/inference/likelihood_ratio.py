@@ -153,10 +153,9 @@ def _is_sparse(full: "PanelResults", restricted: "PanelResults", terms: list[str
     ) * np.bincount(joint, weights)
     for term in tested or design.formula.terms:
         coded = [(np.zeros(len(examples), dtype=int), 1)]
-        for factor in (rows.factors[code] for code in term):
-            if factor.ndim == 1 or (len(factor) == 1 and len(np.unique(factor[0, :1000])) <= 2):
-                levels, codes = np.unique(np.ravel(factor)[patterns[examples]], return_inverse=True)
-                coded.append((codes, len(levels)))
+        for factor in (rows.categories[code] for code in term if code in rows.categories):
+            levels, codes = np.unique(factor[patterns[examples]], return_inverse=True)
+            coded.append((codes, len(levels)))
         cell = distinct_rows(coded, len(examples))[1]
         table = np.array([np.bincount(cell, column) for column in expected])
         table = table[:, (table > 1e-9).sum(axis=0) > 1]

@@ -11,14 +11,14 @@ from transmod.data import columns
 from transmod.inference import filtering
 from transmod.inference.chains import crossed
 from transmod.inference.uncertainty import ZERO
-from transmod.threads import in_threads
+from transmod.threads import combine, in_threads
 
 if TYPE_CHECKING:
     from transmod.models.markov_logit import MarkovLogit
     from transmod.models.markov_results import MarkovLogitResults
 
 
-def predicted(model: "MarkovLogit", params: Array) -> Array:
+def predicted(model: "MarkovLogit", params: Array, nodes: filtering.Nodes = None) -> Array:
     """Each panel row's law given its subject's past, for a model built with ``every_row``."""
     design, rows = model.sample.designs["transition"], model.rows
     matrix = model.determined("transition", design.matrix)
@@ -27,10 +27,11 @@ def predicted(model: "MarkovLogit", params: Array) -> Array:
         eta = model.layout.eta("transition", matrix, params, None, rows.origin)[:, 0]
         probs[rows.direct] = model.link.probs(eta, rows.origin).T[design.index]
     else:
-        probs = filtering.state_probs(model, params, "predicted")
+        probs = filtering.state_probs(model, params, "predicted", nodes)
         unknown = np.isnan(matrix.sum(axis=0))[design.index[: rows.feasible.sum()]]
         probs[rows.summed[np.nonzero(rows.feasible)[0][unknown]]] = np.nan
-    probs[probs.min(axis=1) < -1e-7] = np.nan  # Nonproportional thresholds have crossed.
+    if model.is_ordinal:  # Nonproportional thresholds may have crossed.
+        probs[np.flatnonzero(probs < -1e-7) // probs.shape[1]] = np.nan
     probs[probs < ZERO] = 0
     ended = np.flatnonzero(rows.absorbed)
     if len(ended):
@@ -51,7 +52,7 @@ def predicted_se(model: "MarkovLogit", params: Array, root: Array) -> Array:
         probs, by_eta = model.link.slopes(
             layout.eta("transition", matrix, params, None, origin)[:, 0], origin
         )
-        moved = slopes @ matrix
+        moved = combine(slopes, matrix)
         covariance = np.einsum("erm,frm->efm", moved, moved)
         return np.asarray(
             probs * np.sqrt(np.maximum(np.einsum("kem,efm,kfm->km", by_eta, covariance, by_eta), 0))
@@ -59,7 +60,9 @@ def predicted_se(model: "MarkovLogit", params: Array, root: Array) -> Array:
 
     n_patterns = design.matrix.shape[1]
     se = np.zeros((len(model.rows.codes), len(model.space)))
-    chunks = np.array_split(np.arange(n_patterns), n_patterns // 2048 + 1)
+    chunks = np.array_split(
+        np.arange(n_patterns), n_patterns // max(200_000 // (slopes.shape[0] * slopes.shape[1]), 1_024) + 1
+    )
     se[model.rows.direct] = np.concatenate(in_threads(of_chunk, chunks), axis=1).T[design.index]
     return se
 

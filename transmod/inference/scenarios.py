@@ -226,11 +226,9 @@ def prior_nodes(model: "PanelModel", parts: Sequence[str]) -> tuple[Array | None
         layout.covariance.free[[name in names for name in layout.effects]].any(axis=0)
     )
     rule = rules.general(len(dimensions))
-    kept = rule.log_weights > rule.log_weights.max() - 25
-    nodes = np.zeros((kept.sum(), 1, len(layout.random)))
-    nodes[:, 0, dimensions] = rule.nodes[kept]
-    weights = np.exp(rule.log_weights[kept])
-    return nodes, weights / weights.sum()
+    nodes = np.zeros((len(rule.nodes), 1, len(layout.random)))
+    nodes[:, 0, dimensions] = rule.nodes
+    return nodes, np.exp(rule.log_weights)
 
 
 def average(

@@ -12,6 +12,7 @@ from transmod.arrays import Array
 from transmod.checks import check_choice, check_count, check_options
 from transmod.estimation.estimate import Estimate
 from transmod.inference.tables import Table
+from transmod.threads import in_threads
 
 if TYPE_CHECKING:
     from transmod.models.results import PanelResults
@@ -35,12 +36,12 @@ class Answer:
     """Given only where a formula is quicker than differences, or the cells are no function of the
     parameters."""
 
-    def minus(self, other: "Answer", divisor: float = 1.0) -> "Answer":
-        width = (self.high - self.low) / divisor
+    def minus(self, other: "Answer") -> "Answer":
+        width = self.high - self.low
         return Answer(
             self.index,
-            (self.value - other.value) / divisor,
-            lambda params: (self.function(params) - other.function(params)) / divisor,
+            self.value - other.value,
+            lambda params: self.function(params) - other.function(params),
             -width,
             width,
         )
@@ -71,27 +72,34 @@ def check_alpha(alpha: float) -> None:
 
 
 def _delta_se(function: OfParams, estimate: Estimate, size: int) -> Array:
-    variance = np.zeros(size)
-    for column in 1e-3 * estimate.root.T:
-        variance += ((function(estimate.point + column) - function(estimate.point - column)) / 2e-3) ** 2
-    return np.sqrt(variance)
+    """By central differences. Long answers take forward ones, for half the work."""
+    variance, step = np.zeros(size), 1e-3 if size < 5_000 else 1e-4
+    here = None if size < 5_000 else function(estimate.point)
+    for column in step * estimate.root.T:
+        up = function(estimate.point + column)
+        variance += ((up - function(estimate.point - column)) / 2 if here is None else up - here) ** 2
+    return np.sqrt(variance) / step
 
 
 def _wald_limits(answer: Answer, se: Array, z: float, transform: bool) -> tuple[Array, Array]:
     """On the logit scale between two bounds, and on the log scale above one."""
-    value, low, high = answer.value, *np.broadcast_arrays(answer.low, answer.high, se)[:2]
-    signs = np.array([[-z], [z]])
-    share = (value - low) / (high - low)
-    bounded = low + (high - low) * special.expit(
-        special.logit(share) + signs * se / ((high - low) * share * (1 - share))
+    limits, columns = (
+        np.empty((2, len(se))),
+        np.broadcast_arrays(answer.value, answer.low, answer.high, z * se),
     )
-    above = low + (value - low) * np.exp(signs * se / (value - low))
-    inside = transform & (value > low) & (value < high)
-    limits = np.where(
-        inside & np.isfinite(high), bounded, np.where(inside & np.isfinite(low), above, value + signs * se)
-    )
-    lower, upper = np.clip(limits, low, high)
-    return np.minimum(lower, value), np.maximum(upper, value)
+
+    def fill(start: int) -> None:
+        value, low, high, margin = (column[start : start + 32_768] for column in columns)
+        room, share = value - low, (value - low) / (high - low)
+        inside = transform & (room > 0) & (room < np.inf) & (value < high)
+        found = np.array([value - margin, value + margin])
+        if inside.any():
+            odds = np.exp(margin / (room * (1 - share)))
+            np.copyto(found, low + room / (share + (1 - share) * np.array([odds, 1 / odds])), where=inside)
+        limits[:, start : start + 32_768] = np.clip(found, [low, value], [value, high])
+
+    in_threads(fill, range(0, len(se), 32_768))
+    return limits[0], limits[1]
 
 
 def tabulate(results: "PanelResults", answer: Answer, intervals: Intervals, tested: bool = False) -> Table:
@@ -100,7 +108,7 @@ def tabulate(results: "PanelResults", answer: Answer, intervals: Intervals, test
     answer = replace(answer, value=np.clip(answer.value, answer.low, answer.high))
     value, z = answer.value, -special.ndtri(intervals.alpha / 2)
     if estimate.details.get("fixed"):
-        se = lower = upper = np.full(len(value), np.nan)
+        se, lower, upper = np.full((3, len(value)), np.nan)
     elif intervals.method == "simulation":
         rng = np.random.default_rng(0 if intervals.rng is None else intervals.rng)
         points = (
@@ -134,4 +142,4 @@ def tabulate(results: "PanelResults", answer: Answer, intervals: Intervals, test
     table = {"estimate": value, "se": se, "lower": lower, "upper": upper}
     if tested:
         table["pvalue"] = 2 * special.ndtr(-np.abs(value) / np.where(se > 1e-12, se, np.nan))
-    return Table(table, answer.index)
+    return Table(table, answer.index, copy=False)

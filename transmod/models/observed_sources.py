@@ -24,9 +24,8 @@ def direct_source(model: "MarkovLogit") -> Transitions:
         rows, index, group = rows[order], index[order], group[order]
     weights = None if sample.weights.row is None else sample.weights.row[rows]
     predictors = Predictors(model.bases["transition"].rows, model.columns["transition"])
-    return Transitions(
-        model.link, predictors, model.rows.origin, index, model.rows.codes[rows], weights, group, rows
-    )
+    outcome = model.rows.codes.astype(np.int8)[rows]
+    return Transitions(model.link, predictors, model.rows.origin, index, outcome, weights, group, rows)
 
 
 def _law_of_rows(model: "MarkovLogit", patterns: Array) -> tuple[Law, Array]:

@@ -16,6 +16,7 @@ from transmod.estimation.estimate import Estimate
 from transmod.inference import (
     comparison,
     effects,
+    filtering,
     forecast,
     horizon,
     quantities,
@@ -25,6 +26,7 @@ from transmod.inference import (
     summary,
     wald,
 )
+from transmod.inference.chains import crossed
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, Intervals, check_alpha, tabulate
 from transmod.models import fitting
@@ -229,19 +231,17 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
     def get_prediction(self, data: Any = None, **options: Any) -> Table:
         """``predict`` with errors and intervals, indexed by the caller's index and then by the column."""
         model, function, labels = self._predictor(data)
-        panel = model.sample.panel
-
-        def of_params(params: Array) -> Array:
-            return np.ravel(panel.to_caller(function(model, params)))
-
-        rows = panel.frame.index.repeat(len(labels))
-        levels = [rows.get_level_values(level) for level in range(rows.nlevels)]
-        index = pd.MultiIndex.from_arrays(
-            [*levels, labels.take(np.tile(np.arange(len(labels)), len(panel.frame)))]
-        )
+        panel, point = model.sample.panel, self.estimate.point
+        rows = panel.frame.index
+        rows = rows if isinstance(rows, pd.MultiIndex) else pd.MultiIndex.from_arrays([rows])
         with np.errstate(all="ignore"):
-            answer = self._prediction_answer(model, Answer(index, of_params(self.estimate.point), of_params))
-            return tabulate(self, answer, Intervals.read(options))
+            nodes = filtering.fixed_nodes(model, point)
+
+            def of_params(params: Array) -> Array:
+                return np.ravel(panel.to_caller(function(model, params, nodes)))
+
+            answer = Answer(crossed(rows, labels), of_params(point), of_params)
+            return tabulate(self, self._prediction_answer(model, answer), Intervals.read(options))
 
     def loglikeobs(self, data: Any = None) -> pd.Series:
         """Each group's log-likelihood at the estimates. With new data, that of held-out groups."""
