@@ -129,8 +129,8 @@ def count_steps(
         off = np.abs(elapsed - steps * size) > slack
         if off.any():
             raise ValueError(
-                f"Column {name!r} is off the grid of steps at {describe(int(np.argmax(off)))}. Correct the "
-                'time, give a wider tolerance= to snap it, or choose another step= ("wave" or "row").'
+                f"Column {name!r} is off the grid of steps at {describe(int(np.argmax(off)))}. Correct or "
+                'drop that row, give a wider tolerance= to snap it, or use step="wave" or "row".'
             )
     waves = {"waves": np.unique(sort_key(times)).tolist()} if ruler.unit == "wave" else {}
     return steps, Clock(ruler, origins, {"unit": ruler.unit, "size": np.asarray(size).item(), **waves})
@@ -179,7 +179,9 @@ def _infer_size(name: Hashable, ruler: Ruler, starts: Array) -> Any:
     if len(np.unique(occupied)) == occupied.max() + 1:
         return size
     timed = ruler.unit in ("wall", "elapsed")
-    shown = ", ".join(str(pd.Timedelta(gap)) if timed else f"{gap:g}" for gap in seen[:8])
+    shown = ", ".join(
+        str(pd.Timedelta(gap)).removeprefix("0 days ") if timed else f"{gap:g}" for gap in seen[:8]
+    )
     raise ValueError(
         f"The step of column {name!r} is ambiguous: times within groups differ by {shown}"
         f"{', ...' if len(seen) > 8 else ''}{' months' if ruler.unit == 'month' else ''}. Give step= a "

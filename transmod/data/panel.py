@@ -174,10 +174,9 @@ class Panel:
         absent[self.starts[:-1]] = self.step[self.starts[:-1]]
         return absent
 
-    def filled(self, before: Array, blank: Array, after: int = 0) -> "Panel":
-        """Add rows for the ``before[i]`` steps that precede row i, and ``after`` steps after each group."""
+    def filled(self, before: Array, blank: Array) -> "Panel":
+        """Add rows for the ``before[i]`` steps that precede row i."""
         counts = before + 1
-        counts[self.starts[1:] - 1] += after
         if counts.sum() - len(self) > 10**6:
             remedy = f"Check for a stray time at {self.describe(int(np.argmax(before)))}, or split the group."
             check_limit("unobserved steps", counts.sum() - len(self), remedy)

@@ -72,10 +72,6 @@ class Coordinates:
         z: Array = (w / self.unit)[self.pivots]
         return z
 
-    def w_from_beta(self, beta: Array) -> Array:
-        w: Array = self.matrix @ beta + self.offset
-        return w
-
     def pull(self, gradient: Array) -> Array:
         """From derivatives in ``w``, on the last axis, to derivatives in ``z``."""
         scaled: Array = gradient * self.unit

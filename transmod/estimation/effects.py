@@ -46,9 +46,8 @@ class Covariance:
         if n_pairs:
             correlation = np.eye(size)
             correlation[self.pairs] = correlation[self.pairs[::-1]] = np.tanh(params[size : size + n_pairs])
-            values, vectors = np.linalg.eigh(
-                correlation
-            )  # Unlike Cholesky, this allows a correlation of one.
+            # Unlike Cholesky, this allows a correlation of one.
+            values, vectors = np.linalg.eigh(correlation)
             upper = upper_factor((vectors * np.sqrt(np.maximum(values, 0))).T)
             factor[:size] = upper.T * np.where(np.diagonal(upper) < 0, -1, 1)
         factor[:size] *= np.exp(params[:size, None])

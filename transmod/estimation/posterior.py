@@ -35,11 +35,14 @@ def covering_nodes(
     ]
     variances = (top.root**2).sum(axis=1)
     prior = (*prior_guess(integrand), 0 * masses[0])
-    near_prior = variances.min() > 0.3 and np.abs(top.centre).max() < 3 and len(peaks) == 1
-    if sequential and near_prior and top.centre.shape[1] <= 2:  # Then the rule is fine enough for both.
-        peaks = [prior]
-    elif sequential:
-        peaks += [prior, (top.centre, top.root * (variances**-0.25)[:, None], 0 * masses[0])]
+    if sequential:
+        # Even spacing suits every posterior on the way, unless the last is so narrow that it costs more.
+        spacing = min(1.2 * np.sqrt(variances.min()), 2 / max(frozen.spread(theta), 3.3))
+        radius, size = max(5.0, np.abs(top.centre).max() + 2.5), top.centre.shape[1]
+        if size <= 2 and (2 * radius / spacing) ** size < 6 * len(rule.nodes):
+            rule, peaks = rules.lattice(spacing, radius, size), [prior]
+        else:
+            peaks += [prior, (top.centre, top.root * (variances**-0.25)[:, None], 0 * masses[0])]
     work = np.cumsum(integrand.likelihood.sizes + 1) * len(rule.nodes) * len(peaks) // 400_000
     for groups in np.split(np.arange(integrand.n_groups), np.flatnonzero(np.diff(work)) + 1):
         nodes, log_weights = rules.around(

@@ -57,6 +57,15 @@ def sobol(n_nodes: int, n_dimensions: int) -> Rule:
     return Rule(np.linalg.solve(spread, nodes.T).T, log_weights)
 
 
+def lattice(spacing: float, radius: float, n_dimensions: int) -> Rule:
+    """The trapezoidal rule on a ball."""
+    reach = int(radius / spacing)
+    nodes = spacing * (np.indices((2 * reach + 1,) * n_dimensions).reshape(n_dimensions, -1).T - reach)
+    nodes = nodes[np.linalg.norm(nodes, axis=1) <= radius]
+    log_weights = -0.5 * (nodes**2).sum(axis=1)
+    return Rule(nodes, log_weights - log_sum(log_weights))
+
+
 def uses_sobol(n_dimensions: int) -> bool:
     return n_dimensions not in _GAUSS_HERMITE_LADDERS
 

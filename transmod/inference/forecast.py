@@ -11,7 +11,7 @@ from transmod.data.panel import Panel
 from transmod.estimation import posterior
 from transmod.estimation.tracks import Emission
 from transmod.families import Binomial, Categorical
-from transmod.inference import chains, filtering, hidden, observed, scenarios, simulation
+from transmod.inference import chains, draws, filtering, hidden, hidden_draws, observed, scenarios
 from transmod.inference.filtering import Pass
 from transmod.inference.horizon import check_horizon
 from transmod.inference.uncertainty import check_alpha
@@ -71,7 +71,7 @@ def forecast(
     with np.errstate(all="ignore"):
         if not model.is_hidden:
             return pd.DataFrame(observed.predicted(model, point)[rows], chains.crossed(*labels), model.states)
-        by_simulation = simulation.feedback(model, list(model.designs))
+        by_simulation = hidden_draws.feedback(model, list(model.designs))
         table = (_simulated if by_simulation else _exact)(model, point, rows, steps, alpha)
     return pd.DataFrame(table, chains.crossed(*labels))
 
@@ -209,12 +209,12 @@ def _simulated(model: "HMMPooled", params: Array, rows: Array, steps: int, alpha
                 )
             )[None]
         starts, unit = np.arange(len(copies) + 1) * steps, np.repeat(np.arange(len(copies)), steps)
-        states, drawn = simulation.run_forward(
+        states, drawn = hidden_draws.run_forward(
             model,
             params,
             by_group[copies].ravel(),
             starts,
-            simulation.pick(laws[copies], rng),
+            draws.pick(laws[copies], rng),
             nodes,
             unit,
             rng,

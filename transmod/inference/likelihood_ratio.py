@@ -200,11 +200,9 @@ def _simulated(
             (small.counts, restricted.coordinates, theirs[examples]),
             (large.counts, full.coordinates, ours[examples]),
         )
-    draws = [
-        draw
-        for draw in replicate(task, options.n_sim, options.rng, options.n_jobs, options.progress)
-        if draw is not None
-    ]
+    title = "Simulating the p-value (see method=, n_sim= and n_jobs=)"
+    found = replicate(task, options.n_sim, options.rng, options.n_jobs, options.progress, title)
+    draws = [draw for draw in found if draw is not None]
     if len(draws) < options.n_sim / 2:
         raise ValueError(
             "Most simulated data sets could not be fitted. Use method='asymptotic', or a simpler model."

@@ -123,9 +123,8 @@ def _grams(
         examples, _ = distinct_rows(
             [(view.index, view.n_patterns), (smaller.index, smaller.n_patterns)], len(view.index)
         )
-        if (
-            len(examples) > 50_000
-        ):  # Generic rows show the rank, once the anchors, which span the design, are among them.
+        if len(examples) > 50_000:
+            # Generic rows show the rank, once the anchors, which span the design, are among them.
             anchored = [
                 (np.abs(item.design) == 1).any(axis=0)[item.index[examples]] for item in (view, smaller)
             ]
@@ -171,20 +170,16 @@ def nest(full: "PanelResults", restricted: "PanelResults") -> Nesting:
     pairs = [(view, theirs.get(name)) for name, view in views.items()]
     own, cross, other = _grams(large, small, pairs, positive=False)
     outer, inner = full.coordinates, restricted.coordinates
-    origin = outer.w(np.zeros(outer.size))
     # Regress the restricted model's predictors on the full model's. Nothing is left if it is nested.
     gram = outer.pull(outer.pull(own).T)
     moved = _affine(inner, cross)
     norms = _affine(inner, _affine(inner, other).T)
-    shift = np.array([large.by_part(large.centre), small.by_part(small.centre)], dtype=object)
-    origins = origin + shift[0], inner.w(np.zeros(inner.size)) + shift[1]
-    products = outer.pull(
-        np.column_stack([moved[:, :-1], cross @ origins[1].astype(float) - own @ origins[0].astype(float)]).T
-    ).T
+    first = outer.w(np.zeros(outer.size)) + large.by_part(large.centre)
+    second = inner.w(np.zeros(inner.size)) + small.by_part(small.centre)
+    products = outer.pull(np.column_stack([moved[:, :-1], cross @ second - own @ first]).T).T
     sizes, axes = _range(gram)
     embedding = axes / sizes @ (axes.T @ products)
     left_over = np.diagonal(norms)[:-1] - (products * embedding).sum(axis=0)[:-1]
-    first, second = (item.astype(float) for item in origins)
     total = second @ other @ second - 2 * first @ cross @ second + first @ own @ first
     unmatched = total - products[:, -1] @ embedding[:, -1] > 1e-7 + 1e-11 * (
         second @ other @ second + first @ own @ first

@@ -33,14 +33,16 @@ def _run(
     return found
 
 
-def replicate(task: Task, count: int, rng: Any, n_jobs: int | None, progress: bool) -> list[Any]:
+def replicate(
+    task: Task, count: int, rng: Any, n_jobs: int | None, progress: bool, title: str = "Replicates"
+) -> list[Any]:
     """``task(number, rng)`` for each replicate, or None where it cannot be fitted. The default seed is
     fixed."""
     from joblib import Parallel, delayed, effective_n_jobs
 
     numbered = list(enumerate(np.random.default_rng(0 if rng is None else rng).spawn(count)))
     workers = min(effective_n_jobs(n_jobs), count)
-    with Progress("Replicates", progress, count) as tick:
+    with Progress(title, progress, count) as tick:
         if workers <= 1:
             return _run(task, numbered, tick)
         # One batch for each worker, so that each receives the data once.

@@ -129,8 +129,9 @@ def tabulate(results: "PanelResults", answer: Answer, intervals: Intervals, test
     if estimate.flat.size:
         here = function(estimate.point)
         moved = function(estimate.point + estimate.flat @ np.cos(np.arange(estimate.flat.shape[1])))
+        # The flat directions are known to about 1e-5, so a determined answer moves a little too.
         undetermined = (
-            np.abs(moved - here) > 1e-4 * np.maximum(np.nan_to_num(se), 1e-3 * np.abs(here)) + 1e-12
+            np.abs(moved - here) > np.maximum(1e-2 * np.nan_to_num(se), 1e-4 * np.abs(here)) + 1e-12
         )
         value = np.where(undetermined & estimate.converged, np.nan, value)
         se, lower, upper = (np.where(undetermined, np.nan, column) for column in (se, lower, upper))

@@ -141,9 +141,8 @@ def fit(model: "PanelModel", given: Any, settings: Settings, constraints: Constr
     weighted = model.options["sampling_weights"] is not None
     cov_type = settings.cov_type or ("cluster" if weighted or settings.cov_kwds else "nonrobust")
     if settings.n_quad is not None and model.layout.random:
-        rules.gauss_hermite(
-            settings.n_quad, len(model.layout.random)
-        )  # Refuses too many nodes before any work.
+        # Refuse too many nodes before any work.
+        rules.gauss_hermite(settings.n_quad, len(model.layout.random))
     clusters = _clusters(model, settings) if cov_type == "cluster" else None
     with np.errstate(all="ignore"), Progress("Fitting", settings.progress) as tick:
         settings = replace(settings, tick=tick)

@@ -224,9 +224,8 @@ class HMMPooled(PanelModel):
             name: f"logit[{history % self.k_states}->{to}]"
             for name, (history, to) in zip(names, self.moves, strict=True)
         }
-        tied = self.order == 2 and self.options.get(
-            "first_order_effects"
-        )  # So that test_order's fits are nested.
+        # So that test_order's fits are nested.
+        tied = self.order == 2 and self.options.get("first_order_effects")
 
         def label(equation: str, column: str, term: str, is_random: bool) -> str:
             return prefixed(owners[equation] if is_random and tied else equation, column)

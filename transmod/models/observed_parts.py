@@ -21,11 +21,7 @@ if TYPE_CHECKING:
 def parts(model: "MarkovLogit") -> list[Part]:
     labels, design = model.space.labels, model.designs["transition"]
     if model.is_ordinal:
-        parts = [
-            _ordinal_part(
-                model,
-            )
-        ]
+        parts = [_ordinal_part(model)]
     else:
         named = [f"to[{label}]" for label in labels[-model.link.n_predictors :]]
         parts = [Part.build("transition", design, named if len(named) > 1 else [""])]
@@ -52,20 +48,11 @@ def _ordinal_part(model: "MarkovLogit") -> Part:
             varying.add(terms[frozenset(term)])
 
     def label(cut: str, column: str, term: str, is_random: bool) -> str:
-        return (
-            column
-            if is_random
-            else cut
-            if term == "Intercept"
-            else prefixed(cut if term in varying else "", column)
-        )
+        if term == "Intercept" and not is_random:
+            return cut
+        return prefixed(cut, column) if term in varying and not is_random else column
 
-    part = Part.build(
-        "transition",
-        design,
-        [f"cut[{a}|{b}]" for a, b in pairwise(labels)],
-        label,
-    )
+    part = Part.build("transition", design, [f"cut[{a}|{b}]" for a, b in pairwise(labels)], label)
     part.signs[1:] = -1
     return part
 

@@ -1,6 +1,6 @@
 """Decide what each row of an observed chain contributes to the likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,7 +41,7 @@ class ObservedRows:
     first_mask: Array
     equilibrium: Array
     """The histories at which each of those rows is evaluated for a stationary start."""
-    origin: Array
+    origin: Array = field(init=False)
     """Of each pattern of the design."""
 
     def stacked_histories(self, space: StateSpace) -> Array:
@@ -82,14 +82,7 @@ def history_values(
 
 def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]:
     space, design, name = model.space, model.designs["transition"], model.outcome
-    codes = space.codes(name, model.outcome_values(panel), panel)
-    _check_moves(space, name, panel, codes)
-    absorbed = _absorbed(space, panel, codes)
-    if model.gaps == "sum" and ((absent := panel.absent_steps() * ~absorbed).any() or codes.min() < 0):
-        panel, given = panel.filled(absent, codes < 0), codes
-        codes = np.full(len(panel), -1)
-        codes[panel.source >= 0] = given
-        absorbed = _absorbed(space, panel, codes)
+    panel, codes, absorbed = _read_states(model, panel)
     known = (codes >= 0) & (codes < len(space))
     values = PanelValues(
         panel, model.spec.scope, {name: columns.categorical(np.where(known, codes, -1), space.labels, True)}
@@ -104,13 +97,8 @@ def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]
         )
     complete = values.present(Variable(name, steps=lag) for lag in range(1, space.depth + 1))
     present, compared = values.present(covariates), restrict(panel, model.only, "moves")
-    _check_entries(
-        model,
-        values,
-        covariates,
-        np.flatnonzero(complete & known & ~absorbed) if space.absorbing.any() else codes[:0],
-        codes,
-    )
+    if space.absorbing.any():
+        _check_entries(model, values, covariates, np.flatnonzero(complete & known & ~absorbed), codes)
 
     weighted = model.options["freq_weights"] is not None or model.options["sampling_weights"] is not None
     informative = (codes >= 0) & ~absorbed
@@ -134,11 +122,8 @@ def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]
     is_direct = alive & complete & (known | model.every_row) & (not by_recursion)
     direct = np.flatnonzero(is_direct)
     summed = np.flatnonzero(alive & ~is_direct) if model.gaps == "sum" or by_recursion else direct[:0]
-    opens = complete[summed] | (panel.step[summed] == space.depth)
-    if not model.every_row:  # Nothing is learned from the steps after a track's last observation.
-        track = np.cumsum(opens)
-        keep = np.minimum.accumulate(np.where(codes[summed] >= 0, track, len(track) + 1)[::-1])[::-1] == track
-        summed, opens = summed[keep], opens[keep]
+    if not model.every_row:
+        summed = _until_last_seen(summed, complete[summed] | (panel.step[summed] == space.depth), codes)
     modelled = is_direct & known
     modelled[summed] = codes[summed] >= 0
     if model.is_new and not modelled.any():
@@ -151,19 +136,12 @@ def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]
     if len(first_rows):
         modelled |= informative & (panel.step < space.depth) & np.isin(panel.group, panel.group[first_rows])
 
+    feasible, stationary = _feasible(model, values, codes, summed), model.initial == "stationary"
+    equilibrium = (
+        np.flatnonzero(space.possible & ~space.absorbing[space.histories[:, -1]]) if stationary else codes[:0]
+    )
     rows = ObservedRows(
-        codes,
-        absorbed,
-        direct,
-        summed,
-        _feasible(model, values, codes, summed),
-        complete[summed],
-        first_rows,
-        first_mask,
-        np.flatnonzero(space.possible & ~space.absorbing[space.histories[:, -1]])
-        if model.initial == "stationary"
-        else codes[:0],
-        codes[:0],
+        codes, absorbed, direct, summed, feasible, complete[summed], first_rows, first_mask, equilibrium
     )
     designs = {"transition": _stacked_design(model, values, rows)}
     if "initial" in model.designs:
@@ -177,36 +155,46 @@ def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]
         "zero weight": ~positive,
         "not in the compared fit": ~compared,
     }
-    units = Units.read(
-        panel,
-        model.random_column,
-        weights,
-        np.flatnonzero(informative | model.every_row & (panel.source >= 0))
-        if model.random_column
-        else direct,
+    in_units = (
+        np.flatnonzero(informative | model.every_row & (panel.source >= 0)) if model.random_column else direct
     )
-    sample = Sample(
-        values,
-        weights,
-        units,
-        modelled,
-        moves,
-        designs,
-        {
-            "moves": (
-                alive & known
-                if model.gaps == "drop"
-                else alive & (latest((codes >= 0)[::-1])[::-1] >= len(codes) - panel.starts[panel.group + 1])
-            ),
-            "first": np.isin(np.arange(len(panel)), first_rows)
-            if len(first_rows)
-            else np.zeros(len(panel), dtype=bool),
-        },
-        count_unused(panel, modelled, reasons),
-    )
+    units = Units.read(panel, model.random_column, weights, in_units)
+    comparable = {
+        "moves": alive & (known if model.gaps == "drop" else _seen_later(panel, codes)),
+        "first": np.zeros(len(panel), dtype=bool),
+    }
+    comparable["first"][first_rows] = True
+    unused = count_unused(panel, modelled, reasons)
+    sample = Sample(values, weights, units, modelled, moves, designs, comparable, unused)
     if model.gaps == "sum":
         sample.notes += _notes(panel, codes, summed, alive, present | absorbed)
     return sample, rows
+
+
+def _read_states(model: "MarkovLogit", panel: Panel) -> tuple[Panel, Array, Array]:
+    """The panel with a row for each step that is summed over, its codes, and the rows after absorption."""
+    space, name = model.space, model.outcome
+    codes = space.codes(name, model.outcome_values(panel), panel)
+    _check_moves(space, name, panel, codes)
+    absorbed = _absorbed(space, panel, codes)
+    if model.gaps == "sum" and ((absent := panel.absent_steps() * ~absorbed).any() or codes.min() < 0):
+        panel, given = panel.filled(absent, codes < 0), codes
+        codes = np.full(len(panel), -1)
+        codes[panel.source >= 0] = given
+        absorbed = _absorbed(space, panel, codes)
+    return panel, codes, absorbed
+
+
+def _until_last_seen(summed: Array, opens: Array, codes: Array) -> Array:
+    """Nothing is learned from the steps after a track's last observation."""
+    track = np.cumsum(opens)
+    next_seen = np.minimum.accumulate(np.where(codes[summed] >= 0, track, len(track) + 1)[::-1])[::-1]
+    return np.asarray(summed[next_seen == track])
+
+
+def _seen_later(panel: Panel, codes: Array) -> Array:
+    """Mark the rows at or before their group's last observation."""
+    return np.asarray(latest((codes >= 0)[::-1])[::-1] >= len(codes) - panel.starts[panel.group + 1])
 
 
 def _notes(panel: Panel, codes: Array, summed: Array, alive: Array, present: Array) -> list[str]:

@@ -110,6 +110,5 @@ def _start(model: "MarkovLogit", stacked: Array) -> tuple[Start, Array]:
         patterns[:, rows.equilibrium] = stacked.reshape(len(patterns), -1)
         law, index = _law_of_rows(model, patterns)
         return StationaryStart(size, law), index
-    return model.first_law(model.bases["initial"].rows[None], model.columns["initial"]), model.sample.designs[
-        "initial"
-    ].index
+    start = model.first_law(model.bases["initial"].rows[None], model.columns["initial"])
+    return start, model.sample.designs["initial"].index

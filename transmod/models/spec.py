@@ -83,14 +83,8 @@ def frame_from_arrays(endog: Any, exog: Any, stem: str = "x") -> tuple[pd.DataFr
     """One frame, with the names of its responses and of its covariates. The intercept stands for a
     constant."""
     frame = pd.DataFrame(endog).copy()
-    named = all(isinstance(name, str) for name in frame.columns)
-    frame.columns = (
-        frame.columns
-        if named
-        else ["y"]
-        if frame.shape[1] == 1
-        else [f"y{i + 1}" for i in range(frame.shape[1])]
-    )
+    if not all(isinstance(name, str) for name in frame.columns):
+        frame.columns = ["y"] if frame.shape[1] == 1 else [f"y{i + 1}" for i in range(frame.shape[1])]
     responses = list(frame.columns)
     covariates: list[str] = []
     table = pd.DataFrame(exog)
