@@ -10,7 +10,7 @@ import transmod as tm
 from benchmarks.report import publish, replicates
 from benchmarks.workloads import chain, frame
 
-N_SETS = 1_000
+N_SETS = 600
 LAG, SD = 1.0, 1.5
 MODELS = {
     '`(1 | id)`, `initial="conditional"`': ("(1 | id)", {"initial": "conditional"}),

@@ -232,7 +232,7 @@ def test_jobs_past_a_limit_are_refused_before_allocating(pytestconfig):
 
 
 @pytest.mark.parametrize(
-    "typed", ["se\u0301ve\u0300re", "\uff53évère", "sévère.", "sévère\u200b", "sévère\0"]
+    "typed", ["se\u0301ve\u0300re", "\uff53évère", "sévère.", "sévère\u200b", "sé\u00advère"]
 )
 def test_one_label_typed_in_two_ways_is_refused(typed):
     frame = data(kind=lambda d: np.where(d["drug"] == 1, "sévère", "mild").astype(object))

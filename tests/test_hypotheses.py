@@ -216,3 +216,10 @@ def test_a_narrow_terminal_hides_no_column(wheeze):
     table = markov("y ~ lag(y)", wheeze).fit().test_order(2)
     with pd.option_context("display.max_columns", 4):
         assert repr(table).splitlines()[0].split() == list(table.columns)
+
+
+def test_a_table_of_evenly_small_counts_is_simulated():
+    result = markov("y ~ lag(y)", panel(np.full((3, 3), 1 / 3), 30, 4)).fit()
+    counts = result.transition_counts(by_time=True).sum(axis=1).unstack(0)
+    assert (counts.to_numpy()[..., None] * result.transition_matrix().to_numpy()[:, None]).min() > 1
+    assert result.test_homogeneity().method == "simulated"

@@ -220,4 +220,4 @@ def test_many_empty_cells_leave_the_other_answers_known():
         table = result.transition_probs({"lat": lat})
         assert table.notna().all(axis=None)
         assert_allclose(table["estimate"].groupby("from").sum(), 1)
-        assert_allclose((table["estimate"] == 0).sum(), (result.transition_counts() == 0).sum(axis=None))
+        assert_allclose((table["estimate"] == 0).sum(), np.sum(result.transition_counts().to_numpy() == 0))

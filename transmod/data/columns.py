@@ -148,7 +148,9 @@ def take(column: Column, rows: Array | slice) -> Column:
     """Select rows, with -1 for a missing value."""
     if isinstance(rows, slice):
         return column[rows]
-    if isinstance(column, np.ndarray) and (len(rows) == 0 or rows.min() >= 0):
+    if not isinstance(column, np.ndarray):
+        return column.take(rows, allow_fill=True)
+    if len(rows) == 0 or rows.min() >= 0:
         return column.take(rows)
     return pd.api.extensions.take(column, rows, allow_fill=True)
 

@@ -53,7 +53,12 @@ def refusal(results: "PanelResults") -> str | None:
 def embedded_start(full: "PanelResults", restricted: "PanelResults", nesting: Nesting) -> Array:
     """The full model's parameters that reproduce the restricted fit."""
     z = restricted.coordinates.z(restricted.model.working(restricted.estimate.pulled_back))
-    start = full.estimate.point.copy()
+    start, spreads = (
+        full.estimate.point.copy(),
+        dict(zip(restricted.params.index, restricted.estimate.point, strict=True)),
+    )
+    for number in range(len(full.model.layout.coefficients), len(start)):
+        start[number] = spreads.get(full.params.index[number], start[number])
     start[: len(full.model.layout.coefficients)] = full.coordinates.beta(nesting.embedding @ np.append(z, 1))
     return start
 
@@ -62,7 +67,10 @@ def at_least(full: "PanelResults", restricted: "PanelResults", nesting: Nesting)
     """A full fit below the restricted one is at a local maximum, so climb again from the restricted fit."""
     if full.llf >= restricted.llf - 1e-6 - 0.02 * bool(full.model.layout.random):
         return full
-    again = full.refit(full.model, embedded_start(full, restricted, nesting), n_starts=1)
+    try:
+        again = full.refit(full.model, embedded_start(full, restricted, nesting), n_starts=1)
+    except ValueError:  # From there the climb ends at no proper maximum, so the one in hand is the best.
+        return full
     return again if again.llf > full.llf else full
 
 
@@ -129,8 +137,8 @@ def lr_test(
 
 
 def _is_sparse(full: "PanelResults", restricted: "PanelResults", terms: list[str] | None) -> bool:
-    """Whether over a fifth of the expected counts are below one, in the table of the tested terms'
-    categories."""
+    """Whether over a fifth of the expected counts are below one, or their mean is below five, in the table of
+    the tested terms' categories."""
     model: Any = full.model
     if model.is_hidden:
         return False
@@ -159,7 +167,8 @@ def _is_sparse(full: "PanelResults", restricted: "PanelResults", terms: list[str
         cell = distinct_rows(coded, len(examples))[1]
         table = np.array([np.bincount(cell, column) for column in expected])
         table = table[:, (table > 1e-9).sum(axis=0) > 1]
-        if (table > 1e-9).any() and np.mean(table[table > 1e-9] < 1) > 0.2:
+        cells = table[table > 1e-9]
+        if len(cells) and (np.mean(cells < 1) > 0.2 or cells.mean() < 5):
             return True
     return False
 

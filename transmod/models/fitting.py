@@ -257,8 +257,8 @@ def _fit_random(
         found = fit_mixed(integrand, starts, settings.n_quad, settings.maxiter, settings.tick)
     if not found.estimate.converged and not found.estimate.llf > pooled.value - 1 and settings.maxiter > 25:
         raise ValueError(
-            "The fit with random effects reached no proper maximum. They may explain a response exactly, so "
-            "that its sd collapses. Use fewer of them."
+            "The fit with random effects reached no proper maximum. They may decide a state or a response "
+            "outright. Use fewer of them."
         )
     found.estimate.details.update(details)
     return (
