@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -103,7 +104,7 @@ def test_splines_and_centring_match_patsy_on_the_used_rows():
     data.loc[::11, "z"] = np.nan
     terms = "bs(z, df=4) + center(x) + C(t, Sum) + I(z > 1) + np.abs(z)"
     data["x"] = np.cos(np.arange(len(data)))
-    peer = smf.logit(f"y ~ C(lag1) + {terms}", with_lag(data).dropna()).fit(disp=False)
+    peer = sm.Logit(*patsy.dmatrices(f"y ~ C(lag1) + {terms}", with_lag(data).dropna())).fit(disp=False)
     result = markov(f"y ~ lag(y) + {terms}", data).fit()
     assert_same_fit(result, peer)
     assert_allclose(result.predict()[1].dropna(), peer.predict())
