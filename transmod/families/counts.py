@@ -65,7 +65,11 @@ class NegativeBinomial(Count):
         return (y - mean) * (size / (size + mean)), by_size
 
     def cdf(self, y: Array, mean: Array, size: Array) -> Any:
-        below = special.betaincc(np.floor(np.maximum(y, 0)) + 1, size, mean / (size + mean))
+        arguments = np.floor(np.maximum(y, 0)) + 1, size, mean / (size + mean)
+        below = np.asarray(1 - special.betainc(*arguments))
+        # The complement keeps the digits of a far tail, but is many times slower.
+        tail = below < 1e-6
+        below[tail] = special.betaincc(*(np.broadcast_to(item, below.shape)[tail] for item in arguments))
         return np.where(y < 0, 0.0, below)
 
     def sample(self, rng: np.random.Generator, mean: Array, size: Array) -> Any:
