@@ -1,6 +1,7 @@
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
+from matplotlib import pyplot
 
 import transmod as tm
 
@@ -14,6 +15,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
 
 
 @pytest.fixture

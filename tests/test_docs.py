@@ -8,7 +8,6 @@ import re
 from pathlib import Path
 
 import pytest
-from matplotlib import pyplot
 
 import transmod as tm
 from transmod.checks import LIMITS
@@ -22,7 +21,6 @@ def test_examples_in_pages(page):
     text = re.sub(r"^```.*", "", page.read_text(), flags=re.M)
     examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
     assert doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(examples).failed == 0
-    pyplot.close("all")
 
 
 def test_examples_in_docstrings():

@@ -13,12 +13,6 @@ from tests.cases import BUILDERS, data_of, fitted
 from tests.panels import ILLNESS, THREE, markov, panel
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
 @pytest.mark.parametrize("name", BUILDERS)
 def test_every_plot_draws_on_the_callers_axes(name):
     result = fitted(name)
