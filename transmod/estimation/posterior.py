@@ -33,9 +33,8 @@ def covering_nodes(
     peaks = [
         (peak.centre, peak.root, mass) for peak, mass in zip(frozen.peaks, masses - masses[0], strict=True)
     ]
-    variances = (top.root**2).sum(axis=1)
-    prior = (*prior_guess(integrand), 0 * masses[0])
     if sequential:
+        variances, prior = (top.root**2).sum(axis=1), (*prior_guess(integrand), 0 * masses[0])
         # Even spacing suits every posterior on the way, unless the last is so narrow that it costs more.
         spacing = min(1.2 * np.sqrt(variances.min()), 2 / max(frozen.spread(theta), 3.3))
         radius, size = max(5.0, np.abs(top.centre).max() + 2.5), top.centre.shape[1]

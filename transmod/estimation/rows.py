@@ -135,8 +135,8 @@ class Transitions:
         values = np.zeros((len(terms.value), n_groups))
         values[:, present] = np.add.reduceat(terms.value, starts, axis=1)
         gradients = np.zeros((len(w) + 1, n_groups, len(values)))
-        for numbers, slopes in zip(self.predictors.columns, terms.gradient, strict=False):
-            gradients[numbers[:, None], present] = (by_column @ slopes.T).reshape(
-                len(numbers), len(starts), -1
-            )
+        if order:
+            for numbers, slopes in zip(self.predictors.columns, terms.gradient, strict=True):
+                sums = (by_column @ slopes.T).reshape(len(numbers), len(starts), -1)
+                gradients[numbers[:, None], present] = sums
         return values, gradients.T

@@ -101,7 +101,8 @@ class Search:
     def _earns_its_place(self, point: Array, state: int, n_rows: float) -> bool:
         """Whether a state adds more likelihood than BIC charges for its share of the parameters."""
         starts = self.starts
-        gain = starts.improved(point, 1)[1] - starts.improved(starts.without(point, state), 15)[1]
+        value = starts.sample.total(self.coordinates.w(point), 0).value
+        gain = value - starts.improved(starts.without(point, state), 15)[1]
         return bool(gain > len(point) / starts.tracks.n_states * np.log(n_rows) / 2)
 
     def _climb(self, point: Array, tolerance: float) -> Optimum:

@@ -200,10 +200,8 @@ def _parameters(
     """A response's natural parameters at some rows of ``values``, each in its own state."""
     eta = []
     for name, design in response.designs.items():
-        found, by_row = (
-            design.at(values, rows, model.lenient),
-            nodes is not None and bool(design.formula.random),
-        )
+        found = design.at(values, rows, model.lenient)
+        by_row = nodes is not None and bool(design.formula.random)
         matrix = found.matrix[:, found.index] if by_row else found.matrix
         by_state = model.layout.eta(name, matrix, params, nodes, unit)[:, 0]
         eta.append(by_state if by_row or by_state.shape[1] == 1 else by_state[:, found.index])

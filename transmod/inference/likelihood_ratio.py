@@ -53,10 +53,8 @@ def refusal(results: "PanelResults") -> str | None:
 def embedded_start(full: "PanelResults", restricted: "PanelResults", nesting: Nesting) -> Array:
     """The full model's parameters that reproduce the restricted fit."""
     z = restricted.coordinates.z(restricted.model.working(restricted.estimate.pulled_back))
-    start, spreads = (
-        full.estimate.point.copy(),
-        dict(zip(restricted.params.index, restricted.estimate.point, strict=True)),
-    )
+    start = full.estimate.point.copy()
+    spreads = dict(zip(restricted.params.index, restricted.estimate.point, strict=True))
     for number in range(len(full.model.layout.coefficients), len(start)):
         start[number] = spreads.get(full.params.index[number], start[number])
     start[: len(full.model.layout.coefficients)] = full.coordinates.beta(nesting.embedding @ np.append(z, 1))

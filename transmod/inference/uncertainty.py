@@ -83,10 +83,8 @@ def _delta_se(function: OfParams, estimate: Estimate, size: int) -> Array:
 
 def _wald_limits(answer: Answer, se: Array, z: float, transform: bool) -> tuple[Array, Array]:
     """On the logit scale between two bounds, and on the log scale above one."""
-    limits, columns = (
-        np.empty((2, len(se))),
-        np.broadcast_arrays(answer.value, answer.low, answer.high, z * se),
-    )
+    limits = np.empty((2, len(se)))
+    columns = np.broadcast_arrays(answer.value, answer.low, answer.high, z * se)
 
     def fill(start: int) -> None:
         value, low, high, margin = (column[start : start + 32_768] for column in columns)
