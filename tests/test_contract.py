@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,15 @@ def result(request):
 
 def has_effects(result):
     return any(name.startswith("log_sd") for name in result.params.index)
+
+
+def held(result):
+    """A value for the covariate that changes at random, if the model has it."""
+    return (
+        {"z": 0.3}
+        if any("z" in re.findall(r"\w+", name.split("]:")[-1]) for name in result.params.index)
+        else {}
+    )
 
 
 def test_is_a_statsmodels_result(result):
@@ -111,31 +121,32 @@ def test_summaries_name_every_parameter(result):
 
 
 def test_tables_are_laws_with_intervals_in_range(result):
-    size = len(result.model.states)
+    size, at = len(result.model.states), held(result)
     for table in (
         result.transition_probs(),
-        result.transition_probs(steps=3),
+        result.transition_probs(at, steps=3),
         result.initial_probs(),
-        result.stationary(),
-        result.occupancy(4),
+        result.stationary(at),
+        result.occupancy(4, at=at),
     ):
         assert list(table.columns) == COLUMNS
         assert_allclose(table["estimate"].to_numpy().reshape(-1, size).sum(axis=1), 1)
         assert table.eval("0 <= lower <= estimate <= upper <= 1").all()
     assert_allclose(result.transition_matrix().to_numpy().ravel(), result.transition_probs()["estimate"])
     assert_allclose(
-        result.time_in_state(4)["estimate"],
-        result.occupancy(4)["estimate"].to_numpy().reshape(4, -1).sum(axis=0),
+        result.time_in_state(4, at=at)["estimate"],
+        result.occupancy(4, at=at)["estimate"].to_numpy().reshape(4, -1).sum(axis=0),
     )
-    assert (result.sojourn()["estimate"] >= 1).all()
-    assert (result.first_passage(result.model.states[-1])["estimate"] >= 1).all()
+    assert (result.sojourn(at)["estimate"] >= 1).all()
+    assert (result.first_passage(result.model.states[-1], at)["estimate"] >= 1).all()
 
 
 def test_a_contrast_is_the_difference_of_two_answers(result):
-    treated, untreated = (result.time_in_state(5, at={"drug": value})["estimate"] for value in (1, 0))
-    contrast = result.time_in_state(5, contrast={"drug": [0, 1]})
+    at = held(result)
+    treated, untreated = (result.time_in_state(5, at={**at, "drug": value})["estimate"] for value in (1, 0))
+    contrast = result.time_in_state(5, at=at, contrast={"drug": [0, 1]})
     assert_allclose(contrast["estimate"], treated - untreated, atol=1e-9)
-    simulated = result.time_in_state(5, contrast={"drug": [0, 1]}, method="simulation", n_sim=300)
+    simulated = result.time_in_state(5, at=at, contrast={"drug": [0, 1]}, method="simulation", n_sim=300)
     assert_allclose(simulated["se"], contrast["se"], rtol=0.25)
     effect = result.get_margeff(dummy=True).loc["drug[1]", "estimate"]
     assert_allclose(effect, result.transition_probs(contrast={"drug": [0, 1]})["estimate"])
@@ -170,7 +181,7 @@ def test_residuals_are_standard_normal(result):
 def test_the_first_forecast_is_the_next_rows_prediction(result):
     data = data_of(result).query("id < 6").assign(z=0.3)
     past, last = data[data["t"] < 4], data[(data["t"] == 4) & (data["t"].diff() == 1)]
-    forecast = result.forecast(2, past).xs(1, level="step").loc[last["id"]]
+    forecast = result.forecast(2, past, at=held(result)).xs(1, level=1).loc[last["id"]]
     if result.model.is_hidden:
         expected = pd.concat([result.state_probs(data, kind="predicted"), result.predict(data)], axis=1).loc[
             last.index

@@ -155,7 +155,7 @@ CALLS = {
     "no random effects": lambda r: r.random_effects_sd(),
     "alpha": lambda r: r.transition_probs(alpha=95),
     "no column 'drug'": lambda r: r.predict(data(y=0).drop(columns="drug")),
-    "drug.* must hold numbers": lambda r: r.stationary({"drug": "yes"}),
+    "drug.* must hold numbers": lambda r: r.transition_probs({"drug": "yes"}),
 }
 
 
@@ -173,7 +173,10 @@ def test_new_data_with_an_unseen_level():
 
 def test_a_term_that_reads_its_whole_column_is_not_silently_recomputed():
     result = markov("y ~ lag(y) + I(z - z.mean())", data()).fit()
-    raises("center", lambda: result.predict(data().iloc[:40]))
+    raises("center", lambda: result.predict(data().iloc[:40].eval("z = z + 1")))
+    raises("center", lambda: result.predict(data().eval("z = z + 1")))
+    raises("center", lambda: result.transition_probs({"z": 1}))
+    pd.testing.assert_frame_equal(result.predict(data().iloc[:40]), result.predict().iloc[:40])
 
 
 def test_labels_that_differ_in_case_are_states_if_listed():

@@ -288,14 +288,13 @@ def test_units_and_offsets_change_nothing(scale, shift):
     assert_allclose(moved.transition_probs(), plain.transition_probs(), atol=1e-4)
 
 
-def test_states_are_sorted_whatever_the_start_but_never_by_fix_or_constraints():
+def test_states_are_sorted_whatever_the_start_but_never_by_fix():
     model = hidden("x ~ 1", panel(effect=0.5), transition="~ z")
     backwards = {"x.mean": [4, 0], "x.sd": 1}
     assert_same_fit(model.fit(backwards, n_starts=1), model.fit())
     assert model.fix(backwards).params["x.mean[0]:Intercept"] == pytest.approx(4)
-    assert model.fit_constrained("x.mean[0]:Intercept = 4").params["x.mean[1]:Intercept"] == pytest.approx(
-        0, abs=0.2
-    )
+    with pytest.raises(tm.FitError, match="change places"):
+        model.fit_constrained("x.mean[0]:Intercept = 4")
 
 
 def test_a_shared_sd_is_an_equality_constraint():

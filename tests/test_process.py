@@ -1,6 +1,7 @@
 """Threads, workers, signals and the state of the process."""
 
 import multiprocessing
+import re
 import signal
 import subprocess
 import sys
@@ -70,7 +71,10 @@ def test_nothing_is_printed_and_no_global_state_changes(capsys):
 def test_slow_work_shows_a_bar_unless_it_is_turned_off(shown, capsys, monkeypatch):
     monkeypatch.setattr(progress, "DELAY", 0)
     BUILDERS["hidden"]().fit(progress=shown)
-    assert ("Fitting" in capsys.readouterr().err) == shown
+    assert capsys.readouterr().err == "", "a log gets no bar"
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True, raising=False)
+    BUILDERS["hidden"]().fit(progress=shown)
+    assert bool(re.search("Fitting: . starts", capsys.readouterr().err)) == shown
 
 
 def test_a_plain_observed_chain_loads_neither_numba_nor_matplotlib(pytestconfig):
@@ -86,7 +90,8 @@ def test_a_plain_observed_chain_loads_neither_numba_nor_matplotlib(pytestconfig)
 def test_an_interrupt_stops_an_endless_fit(pytestconfig):
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); from tests.panels"
-        " import *; hidden('x ~ 1', panel(THREE, 250, 110), k_states=3).fit(n_starts=10**9)"
+        " import *; tm.progress.is_watched = lambda: True; signal.alarm(60);"
+        "hidden('x ~ 1', panel(THREE, 250, 110), k_states=3).fit(n_starts=10**9)"
     )
     with subprocess.Popen(
         [sys.executable, "-c", code], stderr=subprocess.PIPE, cwd=pytestconfig.rootpath

@@ -69,9 +69,11 @@ def test_answers_are_averaged_and_not_covariates():
         peer.predict(with_lag(data).assign(lag1=0, drug=1)).mean(),
     )
     firsts = data.query("t == 0")
-    up, stay = (peer.predict(firsts.assign(lag1=state)) for state in (0, 1))
-    assert_allclose(result.stationary().loc[1, "estimate"], (up / (up + 1 - stay)).mean())
-    assert_allclose(result.occupancy(1).loc[(1, 1), "estimate"], np.where(firsts["y"], stay, up).mean())
+    up, stay = (peer.predict(firsts.assign(lag1=state, z=0.5)) for state in (0, 1))
+    assert_allclose(result.stationary({"z": 0.5}).loc[1, "estimate"], (up / (up + 1 - stay)).mean())
+    assert_allclose(
+        result.occupancy(1).loc[(1, 1), "estimate"], peer.predict(with_lag(data).query("t == 1")).mean()
+    )
 
 
 def test_many_rows_give_the_average_of_all_and_nearly_its_error():
@@ -178,7 +180,7 @@ def test_errors_agree_with_the_bootstrap():
 def test_simulation_keeps_first_states_missing_outcomes_and_absorption():
     data = panel(ILLNESS, 200, first=[0.5, 0.5, 0])
     data["y"] = data["y"].mask(data["z"] > 1.5)
-    simulated = markov("y ~ lag(y)", data, absorbing=2).fit().simulate(rng=0)
+    simulated = markov("y ~ lag(y)", data, absorbing=2, exact=False).fit().simulate(rng=0)
     assert simulated.isna().equals(data.isna())
     assert simulated.query("t == 0").equals(data.query("t == 0"))
     assert (with_lag(simulated).dropna().query("lag1 == 2")["y"] == 2).all()

@@ -50,6 +50,21 @@ def test_a_file_of_each_format_opens_whole(number, name, refit):
     assert all(label in str(old.summary()) for label in new.params.index)
 
 
+@pytest.mark.parametrize("path", sorted(SAVED.glob("defaults/*.1.pickle")), ids=lambda path: path.stem)
+def test_a_fit_of_format_1_keeps_its_answers_under_the_new_defaults(path):
+    answers, name = np.load(SAVED / "defaults/answers.npz"), path.name.split(".")[0]
+    opened = tm.load(path)
+    for fit in (opened, pickle.loads(pickle.dumps(opened))):
+        assert_allclose(fit.params, answers[f"{name}.params"], rtol=1e-12)
+        assert_allclose(fit.loglike(), answers[f"{name}.llf"], rtol=1e-6)
+        assert_allclose(fit.predict(), answers[f"{name}.predict"], atol=1e-6)
+        assert_allclose(fit.predict(fit.model.panel.frame), answers[f"{name}.predict"], atol=1e-6)
+        coefficients = ~fit.params.index.str.startswith("log_sd")
+        assert_allclose(fit.pvalues[coefficients], answers[f"{name}.pvalues"][coefficients])
+        assert str(fit.model.sample.facts()["nobs"]) == str(fit.nobs)
+        assert all(label in str(fit.summary()) for label in fit.params.index)
+
+
 @pytest.mark.parametrize("name", BUILDERS)
 def test_the_file_names_one_loader_and_otherwise_only_numpy(name):
     named = set()

@@ -2,6 +2,7 @@
 
 from transmod import datasets, families
 from transmod.data.reshape import wide_to_long
+from transmod.errors import FitError, NoAnswerError
 from transmod.inference.comparison import compare
 from transmod.models.hidden_results import HMMPooledResults
 from transmod.models.hmm import HMMPooled
@@ -12,10 +13,12 @@ from transmod.storage import load
 __version__ = "0.1.0"
 
 __all__ = [
+    "FitError",
     "HMMPooled",
     "HMMPooledResults",
     "MarkovLogit",
     "MarkovLogitResults",
+    "NoAnswerError",
     "compare",
     "datasets",
     "families",

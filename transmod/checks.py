@@ -1,6 +1,6 @@
 """Size limits, and the refusals that every layer shares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
@@ -51,6 +51,13 @@ def check_options(given: Iterable[str], known: Iterable[str]) -> None:
     for name in given:
         if name not in known:
             raise ValueError(f"Unknown option {name!r}. {nearest(name, known)}")
+
+
+def check_unused(method: str, options: Mapping[str, Any]) -> None:
+    """Refuse options of statsmodels that have no meaning here, unless they are None."""
+    for name, value in options.items():
+        if value is not None:
+            raise ValueError(f"{method} does not take {name}= in transmod.")
 
 
 def check_count(option: str, value: Any, minimum: int = 1) -> int:

@@ -5,8 +5,11 @@ import html
 import io
 import re
 import textwrap
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import pandas as pd
 from statsmodels.iolib import summary, summary2
 from statsmodels.iolib.table import SimpleTable
 
@@ -54,6 +57,21 @@ class Report:
 
     def __init__(self, sections: list[Section], notes: list[str]) -> None:
         self.sections, self.notes = sections, notes
+
+    @property
+    def extra_txt(self) -> list[str]:
+        """The notes."""
+        return self.notes
+
+    @extra_txt.setter
+    def extra_txt(self, text: str | Iterable[str] | None) -> None:
+        self.notes = [text] if isinstance(text, str) else list(text or [])
+
+    def _refuse_layout(self, *args: Any, **kwargs: Any) -> None:
+        """Not supported: the summary has all of the fit's tables already."""
+        raise ValueError(
+            "transmod's summary has all of the fit's tables. Add text, or with summary2() a table."
+        )
 
     def as_text(self) -> str:
         """Plain text."""
@@ -146,11 +164,63 @@ class Summary(Report, summary.Summary):  # type: ignore[misc]
     def tables(self) -> list[SimpleTable]:
         return [_EscapedTable(section) for section in self.sections]
 
+    def add_extra_txt(self, etext: str | Iterable[str]) -> None:
+        """Add lines to the notes."""
+        self.notes += [etext] if isinstance(etext, str) else map(str, etext)
+
+    add_table_2cols = add_table_params = Report._refuse_layout
+
 
 class Summary2(Report, summary2.Summary):  # type: ignore[misc]
     """A summary whose ``tables`` are DataFrames."""
 
     tables: list[object]
+
+    @property
+    def title(self) -> str:
+        return self.sections[0].title
+
+    @title.setter
+    def title(self, title: str) -> None:
+        self.sections[0].title = str(title)
+
+    @property
+    def settings(self) -> list[dict[str, Any]]:
+        """Which tables have a header."""
+        return [{"header": not section.facts} for section in self.sections]
+
+    def add_title(self, title: str | None = None, results: Any = None) -> None:
+        """Replace the title."""
+        self.title = self.title if title is None else title
+
+    def add_text(self, string: str) -> None:
+        """Add a note."""
+        self.notes.append(str(string))
+
+    def add_df(
+        self, df: pd.DataFrame, index: bool = True, header: bool = True, float_format: str = "%.4f"
+    ) -> None:
+        """Add a table."""
+        rows = [
+            [
+                *([str(label)] if index else []),
+                *(float_format % x if isinstance(x, float) else str(x) for x in row),
+            ]
+            for label, *row in df.itertuples()
+        ]
+        names = [*([""] if index else []), *map(str, df.columns)]
+        self.sections.append(Section("", [names, *rows] if header else rows, facts=not header))
+        self.tables.append(df)
+
+    def add_array(self, array: Any, float_format: str = "%.4f") -> None:
+        """Add a table without labels."""
+        self.add_df(pd.DataFrame(array), False, False, float_format)
+
+    def add_dict(self, d: Mapping[Any, Any], float_format: str = "%.4f") -> None:
+        """Add a table of labels and values."""
+        self.add_array(pd.DataFrame(list(d.items()), dtype=object), float_format)
+
+    add_base = Report._refuse_layout
 
 
 class _EscapedTable(SimpleTable):  # type: ignore[misc]

@@ -12,10 +12,6 @@ from transmod.arrays import Array
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Until it has freed one large array, glibc returns each block's temporaries to the system, and the page
-# faults double the time of a fit. This one is never touched, so it costs no memory.
-np.empty(30 * 2**20, dtype=np.uint8)
-
 
 def n_threads() -> int:
     """TRANSMOD_NUM_THREADS, else OMP_NUM_THREADS (which joblib sets in its workers), else every core."""

@@ -1,5 +1,6 @@
 """What a model keeps of its data: which rows it uses, whose they are, and how much they weigh."""
 
+import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array
+from transmod.arrays import Array, changes
 from transmod.data import columns
 from transmod.data.design import Rows
+from transmod.data.factors import Variable
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
 
@@ -154,6 +156,35 @@ def restrict(panel: Panel, only: Mapping[str, Array] | None, name: str) -> Array
     if only is None or name not in only:
         return np.ones(len(panel), dtype=bool)
     return np.isin(panel.position, only[name])
+
+
+def filled_terms_note(values: PanelValues, variables: list[Variable], used: Array) -> list[str]:
+    """A comparison such as ``x > 0`` is False where ``x`` is missing, which should not go unnoticed."""
+    for variable in variables:
+        if count := np.count_nonzero(used & columns.is_missing(values[variable])):
+            return [f"{variable} is missing in {count:,} used rows, where its term has a value all the same."]
+    return []
+
+
+def after_first_run(panel: Panel, running: Array, informative: Array) -> tuple[Array, Array]:
+    """Mark the running rows that come before, and after, the group's first unbroken run with any data."""
+    run = np.cumsum(running & (changes(panel.group) | ~np.roll(running, 1)))
+    rows = np.flatnonzero(running & informative)
+    rows = rows[changes(panel.group[rows])]
+    first = np.full(len(panel.labels), -1)
+    first[panel.group[rows]] = run[rows]
+    own = first[panel.group]
+    return running & (run < own), running & (run > own) & (own >= 0)
+
+
+def warn_of_cut_rows(cut: Array, kept: Array) -> None:
+    if cut.sum() > kept.sum():
+        warnings.warn(
+            f"{cut.sum():,} rows follow a gap that cannot be summed over, and only {kept.sum():,} are used: "
+            "with random effects, starting again there would bias the lags. Fill in what is missing at "
+            "those steps. In long series the bias is small, and restart=True keeps the rows.",
+            stacklevel=2,
+        )
 
 
 def check_complete(panel: Panel, names: list[str], rows: Array) -> None:

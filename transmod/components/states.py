@@ -1,7 +1,7 @@
 """The states of a chain, the moves between them, and their histories."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -55,6 +55,9 @@ def find_states(
     if text and not declared:
         if any(columns.is_missing_mark(state) for state in text) or len(text) > 12:
             columns.check_not_numbers(name, states, "if they are all states, list them in states=")
+        columns.check_no_missing_mark(
+            name, states, "if it is a state, list them all in states= or use a Categorical"
+        )
         if ordered and len(states) > 2:
             raise ValueError(
                 f"The ordinal outcome {name!r} has labels with no stated order, such as {text[0]!r}. List "
@@ -73,6 +76,8 @@ class StateSpace:
     """(from, to)."""
     censored: dict[Any, Array]
     """The states that each censoring label stands for."""
+    exact: list[int] = field(default_factory=list)
+    """The absorbing states whose time of entry is known."""
 
     @classmethod
     def build(cls, labels: list[Any], depth: int, options: Mapping[str, Any]) -> "StateSpace":
@@ -100,7 +105,27 @@ class StateSpace:
                 )
             codes = [space.code(state, "censored") for state in as_list(states)]
             space.censored[plain(label)] = np.isin(np.arange(len(labels)), codes)
+        space.exact = space._read_exact(options["exact"])
         return space
+
+    def _read_exact(self, given: Any) -> list[int]:
+        if given is None or given is False:
+            return []
+        if given is True:
+            given = [self.labels[state] for state in np.flatnonzero(self.absorbing)] or [True]
+        codes = [self.code(state, "exact") for state in as_list(given)]
+        if not self.absorbing[codes].all():
+            raise ValueError(f"exact={given!r} names a state that is not absorbing. Add it to absorbing=.")
+        return codes
+
+    def undated_entry(self, state: int, where: str, count: int) -> ValueError:
+        """The error for entries into an absorbing state that may be dated, or may be older than their row."""
+        label = self.labels[state]
+        return ValueError(
+            f"{count:,} groups enter the absorbing state {label!r} right after a missed step, such as "
+            f"{where}. If that row has the true time of entry, as with dated deaths, give exact={label!r}. "
+            "If it is only the visit at which the entry was noticed, give exact=False."
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -180,4 +205,12 @@ class StateSpace:
             raise ValueError(
                 f"The chain has no single stationary law, since it never leaves {named}. Use "
                 "initial='estimated'."
+            )
+
+    def check_no_transient_state(self) -> None:
+        (kept,) = algebra.closed_classes(self.permitted)
+        if len(kept) < len(self):
+            raise ValueError(
+                f"In the long run the chain is only in {[self.labels[state] for state in kept]}, so its "
+                "first state cannot be stationary. Use initial='estimated'."
             )

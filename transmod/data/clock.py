@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from datetime import timedelta
 from numbers import Real
 from typing import Any
 
@@ -24,6 +25,13 @@ _MONTHS = {
     pd.offsets.YearBegin: 12,
     pd.offsets.YearEnd: 12,
 }
+_DURATIONS = {"weeks", "days", "hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds"}
+_CODED_DATES = {
+    10: np.arange(1, 5),
+    100: np.arange(1, 54),
+    10_000: (100 * np.arange(1, 13)[:, None] + np.arange(1, 32)).ravel(),
+}
+"""What may follow the year: a quarter, a month or week, or a month and day."""
 
 
 @dataclass
@@ -55,7 +63,7 @@ def parse_times(name: Hashable, column: Column) -> Column:
     if isinstance(column, np.ndarray):
         if np.isinf(column).any():
             raise ValueError(f"Column {name!r} has an infinite time. Correct or drop that row.")
-        return _rounded(column)
+        return rounded(column)
     if not isinstance(column, pd.Categorical):
         return column
     labels = pd.Series(used_levels(column), dtype=object)
@@ -82,11 +90,11 @@ def parse_times(name: Hashable, column: Column) -> Column:
     return parse_times(name, take(values, column.remove_unused_categories().codes.astype(np.intp)))
 
 
-def _rounded(times: Array) -> Array:
+def rounded(times: Array) -> Array:
     """Make 0.1 + 0.2 the same time as 0.3."""
     if times.dtype.kind != "f":
         return times
-    largest = np.nanmax(np.abs(times), initial=1e-300)
+    largest = np.fmax.reduce(np.abs(times), initial=1e-300)
     return times if largest > 1e12 else np.round(times, min(12 - int(np.log10(largest)), 300))
 
 
@@ -95,6 +103,34 @@ def sort_key(times: Column) -> Array:
     if isinstance(times, pd.Categorical):
         return np.asarray(times.codes, dtype=np.int64)
     return times if isinstance(times, np.ndarray) else np.asarray(pd.Index(times).asi8)
+
+
+def as_numbers(times: Column) -> Array:
+    """Times as floats that do not depend on how they are stored, with NaN for the missing."""
+    if times.dtype.kind in "mM":
+        times = times.as_unit("ns")
+    return np.where(pd.isna(times), np.nan, sort_key(times).astype(float))
+
+
+def describe_step(rule: dict[str, Any]) -> str:
+    """One step of the chain in words."""
+    unit, size = rule["unit"], rule["size"]
+    if unit in ("wall", "elapsed"):
+        return _duration(size)
+    if unit == "calendar":
+        return str(rule.get("offset", "one offset"))
+    return (
+        f"{size:g}" if unit == "number" else f"{size:g} {unit}{'s' if size != 1 else ''}".replace("ys", "ies")
+    )
+
+
+def _duration(nanoseconds: float) -> str:
+    return (
+        str(pd.Timedelta(nanoseconds))
+        .removeprefix("0 days ")
+        .removesuffix(" 00:00:00")
+        .replace("1 days", "1 day", int(nanoseconds < 2 * _DAY))
+    )
 
 
 def count_steps(
@@ -107,17 +143,18 @@ def count_steps(
     describe: Callable[[int], str],
 ) -> tuple[Array, Clock]:
     """Each row's step within its group, for times that are sorted within groups."""
-    rule = rule or {}
+    is_new, rule = rule is None, rule or {}
     ruler = _ruler(name, times, step, rule)
-    lengths = np.diff(starts)
-    origins = ruler.ticks[starts[:-1]]
-    size = ruler.size or rule.get("size")
+    if is_new and ruler.unit == "number":
+        _check_not_coded_dates(name, ruler)
     if tolerance is not None and ruler.size is None:
         raise ValueError("tolerance needs step=, the spacing of the grid that times are snapped to.")
-    size = size or _infer_size(name, ruler, starts)
-    slack = _slack(ruler, size, tolerance)
+    size = ruler.size or rule.get("size") or _infer_size(name, ruler, starts)
+    slack, lengths = _slack(ruler, size, tolerance), np.diff(starts)
+    origins, learned = ruler.ticks[starts[:-1]], {"unit": ruler.unit, "size": np.asarray(size).item()}
     if tolerance is not None:
-        origins = origins + _phase(ruler.ticks - np.repeat(origins, lengths), starts, size)
+        origins, phase = _snapped_origins(ruler.ticks, starts, size, slack, rule.get("phase"))
+        learned["phase"] = phase if is_new else rule.get("phase")
     elapsed = ruler.ticks - np.repeat(origins, lengths)
     longest = int(np.argmax(elapsed))
     if elapsed[longest] > 1e6 * size:
@@ -132,15 +169,18 @@ def count_steps(
                 f"Column {name!r} is off the grid of steps at {describe(int(np.argmax(off)))}. Correct or "
                 'drop that row, give a wider tolerance= to snap it, or use step="wave" or "row".'
             )
-    waves = {"waves": np.unique(sort_key(times)).tolist()} if ruler.unit == "wave" else {}
-    return steps, Clock(ruler, origins, {"unit": ruler.unit, "size": np.asarray(size).item(), **waves})
+    if ruler.unit == "wave":
+        learned["waves"] = np.unique(sort_key(times)).tolist()
+    if ruler.unit == "calendar":
+        learned["offset"] = _as_offset(name, step).freqstr
+    return steps, Clock(ruler, origins, learned)
 
 
 def _slack(ruler: Ruler, size: Any, tolerance: Any) -> float:
     if tolerance is None:
         return 1e-3 * float(size) if ruler.ticks.dtype.kind == "f" or isinstance(size, float) else 0.0
     timed = ruler.unit in ("wall", "elapsed")
-    if timed == isinstance(tolerance, Real) or ruler.unit not in ("wall", "elapsed", "number"):
+    if timed == _is_number(tolerance) or ruler.unit not in ("wall", "elapsed", "number"):
         raise ValueError("tolerance must be a number for numeric times, or a duration such as '5min'.")
     slack = float(pd.Timedelta(tolerance).value if timed else tolerance)
     if not 0 <= slack < size / 2:
@@ -148,45 +188,81 @@ def _slack(ruler: Ruler, size: Any, tolerance: Any) -> float:
     return slack * (1 + 1e-9)
 
 
-def _phase(elapsed: Array, starts: Array, size: Any) -> Array:
-    """Centre each group's grid among its jittered times, since its first time is jittered too."""
-    offsets = elapsed - np.rint(elapsed / size) * size
-    middle = (np.minimum.reduceat(offsets, starts[:-1]) + np.maximum.reduceat(offsets, starts[:-1])) / 2
-    return np.asarray(middle, dtype=np.int64 if size > 1e6 and elapsed.dtype.kind == "i" else float)
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(
+        value, np.timedelta64
+    )  # NumPy's durations are integers.
+
+
+def _snapped_origins(ticks: Array, starts: Array, size: Any, slack: float, phase: Any) -> tuple[Array, Any]:
+    """Each group's first point on its grid, and where the grid of all groups lies within a step.
+
+    A group that fits the common grid takes it, so that equal times are equal across groups.
+    """
+    heads, lengths = starts[:-1], np.diff(starts)
+
+    def off_grid(points: Array, origin: Any) -> Array:
+        remainder = (points - origin) % size
+        return np.where(remainder > size / 2, remainder - size, remainder)
+
+    if phase is None:
+        turn = np.angle(np.exp(2j * np.pi * (ticks % size / size)).mean()) / (2 * np.pi)
+        guess = ticks[np.argmin(np.abs(off_grid(ticks % size, turn * size)))] % size
+        offsets = off_grid(ticks, guess)
+        middle = np.quantile(offsets, 0.5, method="lower")
+        phase = guess + middle
+        if np.mean(offsets == middle) <= 0.5:  # No time is the usual one, so take the roundest that fits.
+            units = (
+                [size, 3_600 * 10**9, 60 * 10**9, 10**9] if size >= 10**9 else [size, size / 10, size / 100]
+            )
+            rounder = [type(unit)(round(phase / unit)) * unit for unit in units]
+            phase = next((x for x in rounder if np.abs(off_grid(ticks, x)).max() <= slack), phase)
+    fits = np.maximum.reduceat(np.abs(off_grid(ticks, phase)), heads) <= slack
+    offsets = off_grid(ticks, np.repeat(ticks[heads], lengths))
+    low, high = np.minimum.reduceat(offsets, heads), np.maximum.reduceat(offsets, heads)
+    own = (low + high) // 2 if size >= 10**9 else (low + high) / 2
+    return ticks[heads] + np.where(fits, -off_grid(ticks[heads], phase), own), np.asarray(phase).item()
+
+
+def _check_not_coded_dates(name: Hashable, ruler: Ruler) -> None:
+    """Refuse times such as 202401, 20240131 or 20241, in which a new year is a leap of many steps."""
+    first, last = ruler.ticks.min(), ruler.ticks.max()
+    for scale, parts in _CODED_DATES.items():
+        if 1900 * scale <= first and last < 2100 * scale:
+            seen = pd.unique(ruler.ticks)
+            rolls_over = first // min(scale, 100) != last // min(scale, 100)
+            if np.isin(seen % scale, parts).all() and (rolls_over or (ruler.size is None and scale > 10)):
+                raise ValueError(
+                    f"The times in column {name!r}, such as {last:.0f}, look like dates written as numbers, "
+                    "whose differences are no durations. Convert them with pd.to_datetime(..., format=...), "
+                    'or give step="wave" if every time occurs in the data.'
+                )
 
 
 def _infer_size(name: Hashable, ruler: Ruler, starts: Array) -> Any:
-    longest = np.argmax(np.diff(starts))
-    if starts[longest + 1] - starts[longest] == 1:
-        return 1
-    gaps = np.diff(ruler.ticks)
-    gaps[starts[1:-1] - 1] = gaps[starts[longest]]
-    if gaps.min() == gaps.max():
-        return gaps[0]
-    gaps = np.delete(gaps, starts[1:-1] - 1)
-    seen = np.sort(pd.unique(gaps))
-    if gaps.dtype.kind == "f":
-        # Averaging over the shortest gaps undoes the rounding of times such as 2001 + 1 / 12.
-        shortest = gaps[gaps < 1.002 * seen[0]].mean()
-        ratios = (seen / shortest)[:, None] * np.arange(1, 13)
-        whole = (np.abs(ratios - np.rint(ratios)) < 2e-3).all(axis=0)
-        size = shortest / (np.argmax(whole) + 1) if whole.any() else np.nan
+    """The commonest difference within groups, if all others are its multiples."""
+    gaps = np.delete(np.diff(ruler.ticks), starts[1:-1] - 1)
+    if len(gaps) == 0 or gaps.min() == gaps.max():
+        return gaps[0] if len(gaps) else 1
+    counts = pd.Series(gaps).value_counts().sort_index()
+    seen = counts.index.to_numpy()
+    if gaps.dtype.kind == "f":  # Times such as 2001 + 1 / 12 have been rounded.
+        kind = np.cumsum(np.append(0, seen[1:] > 1.002 * seen[:-1]))
+        usual = kind == np.argmax(np.bincount(kind, counts))
+        size = np.average(seen[usual], weights=counts[usual])
+        whole = np.abs(seen / size - np.maximum(np.rint(seen / size), 1)) < 2e-3 * np.maximum(seen / size, 1)
     else:
-        size = np.gcd.reduce(seen)
-    if np.mean(np.abs(gaps - size) <= 2e-3 * size) >= 0.9:
+        size = seen[np.argmax(counts)]
+        whole = seen % size == 0
+    if whole.all():
         return size
-    occupied = np.floor((pd.unique(ruler.ticks) - ruler.ticks.min()) / size + 0.01)
-    if len(np.unique(occupied)) == occupied.max() + 1:
-        return size
-    timed = ruler.unit in ("wall", "elapsed")
-    shown = ", ".join(
-        str(pd.Timedelta(gap)).removeprefix("0 days ") if timed else f"{gap:g}" for gap in seen[:8]
-    )
+    shown = _duration if ruler.unit in ("wall", "elapsed") else "{:g}".format
     raise ValueError(
-        f"The step of column {name!r} is ambiguous: times within groups differ by {shown}"
-        f"{', ...' if len(seen) > 8 else ''}{' months' if ruler.unit == 'month' else ''}. Give step= a "
-        "number or pandas offset (longer differences are then missed visits; tolerance= snaps jitter), "
-        '"wave" (the next time that occurs anywhere in the data) or "row" (the group\'s next row).'
+        f"The step of column {name!r} is ambiguous: times within groups differ by "
+        f"{', '.join(map(shown, seen[:8]))}{', ...' if len(seen) > 8 else ''}"
+        f"{' months' if ruler.unit == 'month' else ''}, most often by {shown(size)}. Give step= a number or "
+        'pandas offset such as "7D" or "MS" (longer differences are then missed visits; tolerance= snaps '
+        'jitter), "wave" (the next time that occurs anywhere in the data) or "row" (the group\'s next row).'
     )
 
 
@@ -197,24 +273,31 @@ def _ruler(name: Hashable, times: Column, step: Any, rule: dict[str, Any]) -> Ru
         ticks = np.searchsorted(waves, keys)
         examples = np.full(len(waves) + 1, -1)
         examples[ticks] = np.arange(len(ticks))
-        return Ruler("wave", ticks, lambda at: take(times, examples[np.minimum(at, len(waves))]), 1)
+        return Ruler("wave", ticks, lambda at: take(times, examples[np.clip(at, -1, len(waves))]), 1)
     if isinstance(times, np.ndarray | pd.Categorical) or isinstance(times.dtype, pd.PeriodDtype):
         return _counting_ruler(name, times, step)
     index = pd.Index(times).as_unit("ns")
     offset = None if step is None else _as_offset(name, step)
     if isinstance(index, pd.TimedeltaIndex):
-        size = None if offset is None else offset.nanos
+        if offset is not None and _fixed_length(offset) is None:
+            raise ValueError(f"step for the durations in {name!r} must have a fixed length, unlike {step!r}.")
+        size = None if offset is None else _fixed_length(offset)
         return Ruler("elapsed", index.asi8, lambda at: pd.to_timedelta(at, unit="ns").array, size)
     return _date_ruler(name, index, offset, rule.get("unit"))
 
 
 def _counting_ruler(name: Hashable, times: Column, step: Any) -> Ruler:
     periods = isinstance(times.dtype, pd.PeriodDtype)
-    if periods and step is not None and not isinstance(step, Real):
-        first = times[0]
-        later = first.start_time + _as_offset(name, step)
-        step = max(pd.Period(later, first.freq).ordinal - first.ordinal, 1)
-    if step is not None and not (isinstance(step, Real) and 0 < float(step) < np.inf):
+    if periods and step is not None and not _is_number(step):
+        first, offset = times[0], _as_offset(name, step)
+        months = _months(offset)
+        later = first.start_time + (pd.DateOffset(months=months) if months else offset)
+        if isinstance(offset, pd.offsets.Week):
+            later = first.start_time + pd.Timedelta(weeks=offset.n)
+        if pd.Period(later, first.freq).start_time != later:
+            raise ValueError(f"step={step!r} is no whole number of the periods in column {name!r}.")
+        step = pd.Period(later, first.freq).ordinal - first.ordinal
+    if step is not None and not (_is_number(step) and 0 < float(step) < np.inf):
         hint = nearest(step, ["wave", "row"]) if isinstance(step, str) else ""
         raise ValueError(f'step for column {name!r} must be a positive number, "wave" or "row". {hint}')
     ticks = sort_key(times)
@@ -226,13 +309,20 @@ def _counting_ruler(name: Hashable, times: Column, step: Any) -> Ruler:
         n_levels = len(times.categories)
 
         def labels(at: Array) -> Column:
-            return pd.Categorical.from_codes(np.where(at < n_levels, at, -1), dtype=times.dtype)
+            return pd.Categorical.from_codes(np.where((at >= 0) & (at < n_levels), at, -1), dtype=times.dtype)
 
         return Ruler("category", ticks, labels, step)
-    return Ruler("number", ticks.astype(np.int64) if ticks.dtype.kind == "u" else ticks, _rounded, step)
+    return Ruler("number", ticks.astype(np.int64) if ticks.dtype.kind == "u" else ticks, rounded, step)
 
 
 def _as_offset(name: Hashable, step: Any) -> Any:
+    if isinstance(step, np.timedelta64):
+        months = {"M": 1, "Y": 12}.get(np.datetime_data(step.dtype)[0])
+        step = pd.DateOffset(months=months * int(step.astype(int))) if months else pd.Timedelta(step)
+    if isinstance(step, timedelta) and step % timedelta(days=1) == timedelta(0):
+        step = pd.offsets.Day(step.days)
+    if isinstance(step, str) and (code := re.fullmatch(r"(\d*)([MQY])", step)):
+        step = f"{code[1]}{code[2]}E"  # Periods spell these without the E.
     try:
         offset = to_offset(step)
     except (ValueError, TypeError):
@@ -242,9 +332,23 @@ def _as_offset(name: Hashable, step: Any) -> Any:
             f'step for the dates in {name!r} must be a pandas offset such as "7D", "MS" or "2h", or '
             f'"wave" or "row", not {step!r}.'
         )
-    if type(offset) is pd.DateOffset and not {"months", "years"} & set(offset.kwds):
-        return to_offset(pd.Timedelta(**offset.kwds) * offset.n)
     return offset
+
+
+def _months(offset: Any) -> int:
+    """The length of an offset that is whole months, else 0."""
+    if type(offset) is pd.DateOffset and offset.kwds and set(offset.kwds) <= {"months", "years"}:
+        return int(offset.n * (offset.kwds.get("months", 0) + 12 * offset.kwds.get("years", 0)))
+    return int(offset.n * _MONTHS.get(type(offset), 0))
+
+
+def _fixed_length(offset: Any) -> int | None:
+    """An offset in nanoseconds, if it always has one length on the wall clock."""
+    if isinstance(offset, pd.offsets.Week):
+        return int(offset.n * 7 * _DAY)
+    if type(offset) is pd.DateOffset and set(offset.kwds) <= _DURATIONS:
+        return int(offset.n * pd.Timedelta(**(offset.kwds or {"days": 1})).value)
+    return int(offset.nanos) if isinstance(offset, pd.offsets.Tick | pd.offsets.Day) else None
 
 
 def _date_ruler(name: Hashable, index: pd.DatetimeIndex, offset: Any, unit: str | None) -> Ruler:
@@ -259,14 +363,13 @@ def _date_ruler(name: Hashable, index: pd.DatetimeIndex, offset: Any, unit: str 
             index.asi8 - index.asi8[0]
         ):
             unit = "wall"
-    elif type(offset) in _MONTHS:
-        unit, size = "month", offset.n * _MONTHS[type(offset)]
-    elif type(offset) is pd.DateOffset:
-        unit, size = "month", offset.n * (offset.kwds.get("months", 0) + 12 * offset.kwds.get("years", 0))
-    elif isinstance(offset, pd.offsets.Week | pd.offsets.Day):
-        unit, size = "wall", offset.n * _DAY * (7 if isinstance(offset, pd.offsets.Week) else 1)
-    elif isinstance(offset, pd.offsets.Tick):
-        unit, size = "elapsed", offset.nanos
+    elif offset is not None and _months(offset):
+        unit, size = "month", _months(offset)
+    elif offset is not None and (size := _fixed_length(offset)):
+        in_days = isinstance(offset, pd.offsets.Week | pd.offsets.Day) or (
+            type(offset) is pd.DateOffset and {"weeks", "days"} & set(offset.kwds or ["days"])
+        )
+        unit = unit or ("wall" if in_days else "elapsed")
     elif offset is not None:
         return _calendar_ruler(name, index, offset)
 
@@ -299,7 +402,8 @@ def _calendar_ruler(name: Hashable, index: pd.DatetimeIndex, offset: Any) -> Rul
         raise ValueError(f"Column {name!r} has the time {index[np.argmin(ticks)]}, which is not on {offset}.")
 
     def times(at: Array) -> Column:
-        return pd.date_range(index.min(), periods=at.max(initial=0) + 1, freq=offset)[at].array
+        dates = pd.date_range(index.min(), periods=at.max(initial=0) + 1, freq=offset).array
+        return take(dates, np.maximum(at, -1))
 
     return Ruler("calendar", ticks, times, 1)
 

@@ -33,6 +33,14 @@ def snapshot(data: Any) -> pd.DataFrame:
     raise ValueError(f"data must be a DataFrame, not {type(data).__name__}. Read files with pandas first.")
 
 
+def unused_name(name: str, taken: Iterable[Hashable]) -> str:
+    """A name for an output of ours, with underscores added until it is none of the caller's."""
+    taken = set(taken)
+    while name in taken:
+        name += "_"
+    return name
+
+
 def column_names(frame: pd.DataFrame) -> list[Hashable]:
     """Columns, then named index levels."""
     return [*frame.columns, *(name for name in frame.index.names if name is not None)]
@@ -60,15 +68,25 @@ def clean(values: Any) -> Column:
         return _labelled(series.array.codes, dtype.categories, dtype.ordered)
     if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
         return series.to_numpy(dtype=float if dtype.kind == "f" else np.int64 if dtype != "uint64" else dtype)
-    if dtype.kind in "iuf":
-        return (
-            series.to_numpy(float, na_value=np.nan)
-            if dtype.kind == "f" or series.hasnans
-            else (series.to_numpy(np.int64))
+    if dtype.kind == "f":
+        return series.to_numpy(float, na_value=np.nan)
+    if dtype.kind in "iu":
+        numbers = series.to_numpy(
+            np.uint64 if dtype.kind == "u" and dtype.itemsize == 8 else np.int64, na_value=0
         )
+        return take(numbers, np.where(series.isna(), -1, np.arange(len(series))))
     if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
-        return pd.Index(series.tolist()).array if isinstance(dtype, pd.ArrowDtype) else series.array
-    codes, found = pd.factorize(series)
+        if not isinstance(dtype, pd.ArrowDtype):
+            return series.array
+        return (pd.DatetimeIndex if dtype.kind == "M" else pd.TimedeltaIndex)(
+            series.astype(object).where(series.notna(), None)
+        ).array
+    try:
+        codes, found = pd.factorize(series)
+    except (TypeError, NotImplementedError):
+        raise ValueError(
+            f"Column {series.name!r} holds lists or arrays. Give each of their elements a column of its own."
+        ) from None
     levels = pd.Index(np.asarray(found, dtype=object), dtype=object, tupleize_cols=False)
     kind = pd.api.types.infer_dtype(levels)
     if kind in _NUMERIC_OBJECTS:
@@ -152,15 +170,33 @@ def take(column: Column, rows: Array | slice) -> Column:
         return column.take(rows, allow_fill=True)
     if len(rows) == 0 or rows.min() >= 0:
         return column.take(rows)
+    if column.dtype.kind in "iu" and len(column) and max(column.max(), -int(column.min())) > 2**53:
+        return as_levels(column).take(rows, allow_fill=True)  # As floats, such ids would merge.
     return pd.api.extensions.take(column, rows, allow_fill=True)
 
 
 def concatenate(first: Column, second: Column) -> Column:
     """Two clean columns end to end."""
     if isinstance(first, pd.Categorical):
+        if first.dtype == getattr(second, "dtype", None) and first.categories.equals(second.categories):
+            return pd.Categorical.from_codes(np.concatenate([first.codes, second.codes]), dtype=first.dtype)
         labels = list(dict.fromkeys([*first.categories, *used_levels(as_levels(second))]))
         return categorical(np.concatenate([first.codes, recode(second, labels)]), labels, first.ordered)
+    if len(first) == 0:
+        return second
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray) and first.dtype == second.dtype:
+        return np.concatenate([first, second])
     return clean(pd.concat([pd.Series(first), pd.Series(second)]))
+
+
+def coalesce(first: Column, second: Column) -> Column:
+    """The first column, with the second's values where it has none."""
+    lacking = is_missing(first)
+    return (
+        concatenate(first, second).take(np.arange(len(first)) + len(first) * lacking)
+        if lacking.any()
+        else first
+    )
 
 
 def is_missing(column: Column) -> Array:
@@ -186,6 +222,16 @@ def check_spelling(name: Hashable, labels: Iterable[Any], remedy: str, *, fold_c
 def is_missing_mark(label: Any) -> bool:
     """Whether text is one of the usual ways to type a missing value."""
     return str(label).strip().casefold() in _MISSING_MARKS
+
+
+def check_no_missing_mark(name: Hashable, labels: list[Any], remedy: str) -> None:
+    """Refuse a label that probably stands for a missing value. Beside "+", a "-" is a result."""
+    for label in labels:
+        if isinstance(label, str) and is_missing_mark(label) and not (label == "-" and "+" in labels):
+            raise ValueError(
+                f"Column {name!r} has the label {label!r}, which usually marks a missing value. Set it to "
+                f"NaN, as read_csv does with na_values=, or {remedy}."
+            )
 
 
 def _least_like_a_number(labels: list[Any]) -> Any:

@@ -1,5 +1,6 @@
 """A formula's design matrix, which once learned can be evaluated at any rows."""
 
+import zlib
 from collections.abc import Container
 from dataclasses import dataclass, field
 from math import prod
@@ -14,6 +15,7 @@ from transmod.checks import check_limit
 from transmod.data import columns
 from transmod.data.factors import Coded, Factor, Scope, Values, Variable
 from transmod.data.formula import Formula, Term
+from transmod.errors import NoAnswerError
 from transmod.threads import in_threads
 
 
@@ -38,13 +40,12 @@ class Design:
 
     def __init__(self, formula: Formula, scope: Scope, learned: dict[str, Any] | None = None) -> None:
         self.formula = formula
-        self.factors = {code: Factor(code, scope) for code in formula.factors}
+        self.learned: dict[str, Any] = learned or {}
+        memories = self.learned.get("transforms", {})
+        self.factors = {code: Factor(code, scope, memories.get(code)) for code in formula.factors}
         self.variables = list(
             dict.fromkeys(item for factor in self.factors.values() for item in factor.variables)
         )
-        self.learned: dict[str, Any] = learned or {}
-        for code, state in self.learned.get("transforms", {}).items():
-            self.factors[code].state = state
 
     @property
     def names(self) -> list[str]:
@@ -63,6 +64,18 @@ class Design:
         """The design at some complete rows."""
         return self.evaluate(subset(values, rows, self.variables), len(rows), lenient=lenient)
 
+    def defined(self, values: Values, n_rows: int, skip: Container[Variable] = ()) -> Array:
+        """Mark the rows in which no factor is missing, whatever the variables ``skip`` turn out to be."""
+        defined = np.ones(n_rows, dtype=bool)
+        for factor in self.factors.values():
+            others = [item for item in factor.variables if item not in skip]
+            if len(others) == len(factor.variables):
+                defined &= factor.defined(values, n_rows)
+            else:
+                for item in others:
+                    defined &= ~columns.is_missing(values[item])
+        return defined
+
     def distinct(self, values: Values, n_rows: int, skip: Container[Variable] = ()) -> tuple[Array, Array]:
         """A row for each combination of the variables, and each row's combination."""
         return distinct_values([values[item] for item in self.variables if item not in skip], n_rows)
@@ -80,11 +93,12 @@ class Design:
         found = {code: factor.evaluate(values, n_rows) for code, factor in self.factors.items()}
         if not self.learned:
             self._learn(found, values, n_rows)
-        elif self.learned["whole_column"] and n_rows != self.learned["n_rows"]:
-            raise ValueError(
-                f"{self.learned['whole_column'][0]} depends on its whole column, so it cannot be evaluated "
-                "at other rows. Use center() or standardize(), or compute it in the data before fitting."
-            )
+        for code, checksum in self.learned["whole_column"].items():
+            if n_rows != self.learned["n_rows"] or checksum not in (None, self._checksum(code, values)):
+                raise NoAnswerError(
+                    f"{code} depends on its whole column, so it cannot be evaluated at other rows. Use "
+                    "center() or standardize(), or compute it in the data before fitting."
+                )
         coded = {code: self._checked(code, result, values, lenient) for code, result in found.items()}
         examples, index = _patterns([*coded.values(), *([] if split is None else [split])], n_rows)
         if examples is not None:
@@ -106,14 +120,14 @@ class Design:
             if not np.isfinite(numbers).all():
                 row = np.argmin(np.isfinite(numbers).all(axis=0))
                 where = ", ".join(f"{item} is {values[item][row]}" for item in variables)
-                raise ValueError(
+                raise NoAnswerError(
                     f"{code} is infinite or undefined where {where}. Correct those values or set them to NaN."
                 )
             return numbers
         labels = result.values if isinstance(result, Coded) else columns.as_levels(result[0])
         codes = columns.recode(labels, levels)
         if codes.min(initial=0) < 0 and not any(item.column in lenient for item in variables):
-            raise ValueError(
+            raise NoAnswerError(
                 f"{code} has the level {labels[np.argmin(codes)]!r}, which the fit has not seen. Its levels "
                 f"are {levels[:12]}. Use one of those, or refit with rows that have the new level."
             )
@@ -127,6 +141,12 @@ class Design:
                 used = columns.used_levels(result.values)
                 levels[code] = used if result.levels is None else [x for x in result.levels if x in used]
                 contrasts[code] = result.contrast
+                reference = getattr(result.contrast, "reference", getattr(result.contrast, "omit", None))
+                if reference in self.factors[code].levels_in_data and reference not in used:
+                    raise ValueError(
+                        f"No row that the fit uses has the reference level of {code}. Its levels there are "
+                        f"{used[:12]}. Choose one of those."
+                    )
             else:
                 examples[code] = np.zeros((1, len(result)))
         widths = {code: len(levels.get(code, result)) for code, result in found.items()}
@@ -147,33 +167,19 @@ class Design:
                 learned["names"] += name
                 learned["terms"] += [label] * len(name)
                 learned["sections"] += [section] * len(name)
-        learned["transforms"] = {code: factor.state for code, factor in self.factors.items()}
-        learned["whole_column"] = [
-            code for code in found if self._reads_other_rows(code, found[code], values)
-        ]
+        learned["transforms"] = {code: factor.memories for code, factor in self.factors.items()}
+        # Most such factors have become columns of the data. Those of the outcome or of a transform cannot.
+        learned["whole_column"] = {
+            code: self._checksum(code, values)
+            for code, factor in self.factors.items()
+            if factor.reads_other_rows(values, found[code])
+        }
         self.learned = {**learned, "n_rows": n_rows}
 
-    def _reads_other_rows(self, code: str, result: Array | Coded, values: Values) -> bool:
-        """Would the factor, like ``x - x.mean()``, change if other rows were left out?"""
-        factor = self.factors[code]
-        if factor.is_variable:
-            return False
-        n_rows = len(values[factor.variables[0]])
-        for rows in (np.arange(n_rows)[-7::2], np.arange(1)):
-            try:
-                again = factor.evaluate(
-                    {item: values[item].take(rows) for item in factor.variables}, len(rows)
-                )
-            except ValueError:
-                return True
-            if isinstance(result, Coded) and isinstance(again, Coded):
-                if again.values.tolist() != result.values.take(rows).tolist():
-                    return True
-            elif not np.allclose(
-                np.asarray(again), np.asarray(result)[:, rows], rtol=1e-9, atol=0, equal_nan=True
-            ):
-                return True
-        return False
+    def _checksum(self, code: str, values: Values) -> int:
+        """Tells a factor's inputs from others of the same length."""
+        inputs = [pd.Series(values[item]).astype(str) for item in self.factors[code].variables]
+        return zlib.crc32("\0".join(pd.concat(inputs)).encode())
 
     def _build(self, coded: dict[str, Array], n_patterns: int) -> Array:
         n_columns = len(self.learned["names"])
@@ -251,7 +257,7 @@ def _patterns(factors: list[Array], n_rows: int) -> tuple[Array | None, Array]:
     ]
     for row in numbers:
         codes, found = columns.factorize(row)
-        coded.append((codes, len(found)))
+        coded.append((codes, len(found)) if codes.min(initial=0) >= 0 else (codes + 1, len(found) + 1))
     return distinct_rows(coded, n_rows)
 
 

@@ -3,16 +3,24 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array, changes, ranges, run_starts
+from transmod.arrays import Array, changes, latest, ranges, run_starts
 from transmod.checks import check_limit
 from transmod.data import columns
 from transmod.data.clock import Clock, count_steps, parse_times, row_clock, sort_key
 from transmod.data.columns import Column, take
+
+
+class Filler(Protocol):
+    """Knows what columns do at the steps where nothing was observed."""
+
+    def is_constant(self, name: Hashable) -> bool: ...
+
+    def at(self, panel: "Panel", name: Hashable, values: Column, group: Array, step: Array) -> Column: ...
 
 
 @dataclass(eq=False)
@@ -30,7 +38,8 @@ class Panel:
     step: Array
     clock: Clock
     blank: Array | None = None
-    """Rows with nothing observed. They take the values that are constant in their group."""
+    """Rows with nothing observed. They take the values that ``filler`` knows."""
+    filler: Filler | None = None
     _columns: dict[Hashable, Column] = field(default_factory=dict)
 
     @classmethod
@@ -50,6 +59,14 @@ class Panel:
         if len(source) < len(frame):
             ids, times = (None if keys is None else take(keys, source) for keys in (ids, times))
         group, labels = _group_codes(groups, ids, len(source))
+        if (
+            rule is None
+            and isinstance(ids, pd.Categorical)
+            and columns.read(frame, groups).dtype != "category"
+        ):
+            columns.check_no_missing_mark(
+                groups, labels.tolist(), "make the column a Categorical if it is an id"
+            )
         order = _sorting(group, None if times is None else sort_key(times))
         if order is not None:
             source, group = source[order], group[order]
@@ -60,7 +77,7 @@ class Panel:
         panel = cls(frame, groups, time, labels, source, group, steps, row_clock(starts, times))
         panel.starts = starts
         if times is None:
-            if tolerance is not None or step not in (None, "row"):
+            if tolerance is not None or not (step is None or (isinstance(step, str) and step == "row")):
                 raise ValueError("step and tolerance need time=, the column that holds each row's time.")
             return panel
         panel._columns[time] = times
@@ -69,7 +86,13 @@ class Panel:
             panel.step, panel.clock = count_steps(time, times, starts, step, tolerance, rule, panel.describe)
             if tolerance is not None or panel.clock.rule["unit"] != "number" or times.dtype.kind == "f":
                 panel._check_unique(panel.step)
+            if panel.clock.rule.get("phase") is not None:
+                panel._columns[time] = panel.clock.times(group, panel.step)
         return panel
+
+    def with_frame(self, frame: pd.DataFrame) -> "Panel":
+        """The same rows, of a frame that has further columns."""
+        return replace(self, frame=frame, _columns=dict(self._columns))
 
     def _check_unique(self, keys: Array) -> None:
         repeated = (keys[1:] == keys[:-1]) & (self.group[1:] == self.group[:-1])
@@ -112,12 +135,9 @@ class Panel:
     def column(self, name: Hashable) -> Column:
         """A clean column in panel order."""
         if name not in self._columns:
-            if name == self.time and self.blank is not None:
-                self._columns[name] = self._times_with_absent_steps()
-            else:
-                values = columns.clean(columns.read(self.frame, name))
-                values = values if self.in_place else take(values, self.source)
-                self._columns[name] = values if self.blank is None else self._with_constants(values)
+            values = columns.clean(columns.read(self.frame, name))
+            values = values if self.in_place else take(values, self.source)
+            self._columns[name] = values if self.blank is None else self._filled_in(name, values)
         return self._columns[name]
 
     def observed(self, name: Hashable) -> Column:
@@ -126,30 +146,38 @@ class Panel:
             return self.column(name)
         return take(columns.clean(columns.read(self.frame, name)), self.source)
 
-    def _times_with_absent_steps(self) -> Column:
-        given = take(parse_times(self.time, columns.clean(columns.read(self.frame, self.time))), self.source)
-        absent = self.source < 0
-        if absent.any():
-            given[absent] = self.clock.times(self.group[absent], self.step[absent])
-        return given
+    def recorded(self, name: Hashable) -> Array:
+        """Mark the rows in which a missing value of a column is the caller's own, and no unseen step."""
+        if self.blank is None or (self.filler is not None and self.filler.is_constant(name)):
+            return np.ones(len(self), dtype=bool)
+        return ~self.blank
 
-    def _with_constants(self, values: Column) -> Column:
-        examples = self.constant_rows(values)
-        if examples is None:
+    def _filled_in(self, name: Hashable, values: Column) -> Column:
+        rows = np.flatnonzero(self.blank & columns.is_missing(values))
+        if len(rows) == 0 or self.filler is None:
             return values
-        fill = self.blank & columns.is_missing(values)
-        return take(values, np.where(fill, examples[self.group], np.arange(len(self))))
+        return _with_rows(values, rows, self.filler.at(self, name, values, self.group[rows], self.step[rows]))
 
-    def constant_rows(self, values: Column) -> Array | None:
-        """A row that holds each group's value (-1 if none does), or None if any group has two values."""
-        present = np.flatnonzero(~columns.is_missing(values))
-        if self._varying(values, present).any():
-            return None
-        examples = np.full(len(self.labels), -1)
-        examples[self.group[present]] = present
-        return examples
+    def find(self, group: Array, step: Array) -> Array:
+        """The row of each (group, step), or -1."""
+        heads, lasts = self.starts[group], self.starts[group + 1] - 1
+        wanted = self.position[heads] - self.step[heads] + step
+        rows = np.clip(np.searchsorted(self.position, wanted), heads, lasts)
+        return np.where(self.position[rows] == wanted, rows, -1)
 
-    def _varying(self, values: Column, rows: Array) -> Array:
+    def times_at(self, group: Array, step: Array) -> Column:
+        """The time of any steps: that of the row if there is one, and missing if the clock cannot tell."""
+        if self.time is None:
+            return step
+        rows = self.find(group, step)
+        absent = np.flatnonzero(rows < 0)
+        times = self.times().take(np.maximum(rows, 0))
+        return (
+            _with_rows(times, absent, self.clock.times(group[absent], step[absent])) if len(absent) else times
+        )
+
+    def varying(self, values: Column, rows: Array) -> Array:
+        """Mark those of some rows that differ from the one before in their group."""
         return changes(sort_key(take(values, rows))) & ~changes(self.group[rows])
 
     def by_group(self, name: Hashable, rows: Array, rule: str) -> Column:
@@ -160,7 +188,7 @@ class Panel:
             raise ValueError(
                 f"Column {name!r} is missing at {self.describe(rows[np.argmax(wrong)])}: {rule}."
             )
-        wrong = self._varying(values, rows)
+        wrong = self.varying(values, rows)
         if wrong.any():
             where = self.describe(rows[np.argmax(wrong)])
             raise ValueError(f"Column {name!r} varies within a group, at {where}: {rule}.")
@@ -168,27 +196,36 @@ class Panel:
         examples[self.group[rows]] = rows
         return take(values, examples)
 
+    def before_first(self, marks: Array) -> Array:
+        """Mark the rows that come before their group's first marked row."""
+        return np.asarray(latest(marks) < self.starts[self.group])
+
+    def up_to_last(self, marks: Array) -> Array:
+        """Mark the rows at or before their group's last marked row."""
+        return np.asarray(latest(marks[::-1])[::-1] >= len(self) - self.starts[self.group + 1])
+
     def absent_steps(self) -> Array:
         """How many steps are absent just before each row."""
         absent: Array = np.diff(self.step, prepend=-1) - 1
         absent[self.starts[:-1]] = self.step[self.starts[:-1]]
         return absent
 
-    def filled(self, before: Array, blank: Array) -> "Panel":
+    def filled(self, before: Array, blank: Array, filler: Filler) -> "Panel":
         """Add rows for the ``before[i]`` steps that precede row i."""
         counts = before + 1
         if counts.sum() - len(self) > 10**6:
             remedy = f"Check for a stray time at {self.describe(int(np.argmax(before)))}, or split the group."
             check_limit("unobserved steps", counts.sum() - len(self), remedy)
         step = ranges(self.step - before, counts)
-        given = step == np.repeat(self.step, counts)
+        group, given = np.repeat(self.group, counts), step == np.repeat(self.step, counts)
         return replace(
             self,
             source=np.where(given, np.repeat(self.source, counts), -1),
-            group=np.repeat(self.group, counts),
+            group=group,
             step=step,
             blank=~given | np.repeat(blank, counts),
-            _columns={},
+            filler=filler,
+            _columns={} if self.time is None else {self.time: self.times_at(group, step)},
         )
 
     def times(self) -> Column:
@@ -212,6 +249,13 @@ class Panel:
         result = np.full((len(self.frame) + 1, *values.shape[1:]), np.nan)
         result[source] = values  # Absent steps land in the spare last row.
         return result[:-1]
+
+
+def _with_rows(values: Column, rows: Array, new: Column) -> Column:
+    """A copy of a column with new values in some rows."""
+    places = np.arange(len(values))
+    places[rows] = len(values) + np.arange(len(rows))
+    return columns.concatenate(values, new).take(places)
 
 
 def _rows_with_keys(frame: pd.DataFrame, keys: dict[Hashable | None, Column | None]) -> Array:
@@ -246,7 +290,12 @@ def _group_codes(name: Hashable | None, ids: Column | None, n_rows: int) -> tupl
     if isinstance(labels, pd.Categorical):
         labels = labels.tolist()
         columns.check_spelling(name, labels, "give each group a distinct id", fold_case=False)
-    elif labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and (labels % 1 == 0).all():
+    elif labels.dtype.kind == "f" and (np.abs(labels) >= 2**53).any():
+        raise ValueError(
+            f"Column {name!r} holds ids as floats, such as {np.abs(labels).max():.0f}, which are too large "
+            "to stay distinct. Read it as text or as dtype='Int64'."
+        )
+    elif labels.dtype.kind == "f" and (labels % 1 == 0).all():
         labels = labels.astype(np.int64)
     return codes.astype(np.int64, copy=False), pd.Index(labels, name=name, tupleize_cols=False)
 

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from transmod.arrays import Array
+from transmod.chain.links import Latent
+from transmod.errors import FitError
 from transmod.estimation.basis import coordinates, independent_columns, invert, pivot_rows
 from transmod.estimation.likelihood import Evaluation
 from transmod.estimation.optimise import Objective
@@ -29,6 +31,8 @@ class Coordinates:
     constraints: tuple[Array, Array] | None = None
     laws: Array | None = None
     """Equal for the ``w`` that are log odds within one law."""
+    latent: Latent | None = None
+    """The law on whose scale the transitions' ``w`` are, if they are not log odds."""
 
     def __post_init__(self) -> None:
         free, offset = self.matrix / self.unit[:, None], self.offset / self.unit
@@ -38,7 +42,7 @@ class Coordinates:
         self.size = free.shape[1]
         self.pivots = np.flatnonzero(self.relevant)
         if len(self.pivots) < self.size:
-            raise ValueError("These data do not determine every coefficient: a level or a history is absent.")
+            raise FitError("These data do not determine every coefficient: a level or a history is absent.")
         if len(self.pivots) > self.size:
             self.pivots = self.pivots[pivot_rows(free[self.pivots])] if self.size else self.pivots[:0]
         self._square, self._origin = free[self.pivots], offset[self.pivots]
@@ -59,6 +63,16 @@ class Coordinates:
     def rivals(self) -> Array:
         """``laws`` for each ``z``."""
         return self.pivots if self.laws is None else self.laws[self.pivots]
+
+    def log_odds(self, z: Array) -> Array:
+        """On this scale, one threshold tells whether any link is near its boundary."""
+        if self.latent is None:
+            return z
+        lower, upper, _ = self.latent.tails(z)
+        return np.asarray(np.log(np.maximum(lower, 1e-300)) - np.log(np.maximum(upper, 1e-300)))
+
+    def from_log_odds(self, log_odds: Array) -> Array:
+        return log_odds if self.latent is None else self.latent.quantile(special.expit(log_odds))
 
     def beta(self, z: Array) -> Array:
         beta: Array = self.jacobian @ (z - self._origin)
@@ -92,7 +106,7 @@ def _solutions(left: Array, right: Array) -> tuple[Array, Array]:
     """``span, particular`` such that the solutions are ``span @ anything + particular``."""
     rows = independent_columns(left.T)
     if len(independent_columns(np.column_stack([left, right]).T)) > len(rows):
-        raise ValueError("The constraints contradict each other.")
+        raise FitError("The constraints contradict each other.")
     left, right = left[rows], right[rows]
     bound = pivot_rows(left.T)
     free = np.setdiff1d(np.arange(left.shape[1]), bound)

@@ -79,6 +79,8 @@ class Integrand:
     """A moderate size for each effect."""
     multimodal: Array
     """The dimensions that move an emission, so that each state may give the integrand a mode."""
+    emissions: list[Array]
+    """The (state, coordinate) working coefficients of each emission parameter."""
 
     @property
     def n_groups(self) -> int:
@@ -110,6 +112,17 @@ class Integrand:
             up, down = (self.covariance.params(self.factor(theta + sign * step)) for sign in (1, -1))
             jacobian[len(fixed) :, entry] = (up - down) / (2 * step[entry])
         return jacobian
+
+    def swaps(self, theta: Array, dimension: int) -> Array:
+        """The changes in one dimension of ``e`` that put one state's emission where another's was."""
+        w = self.coordinates.w(theta[: self.coordinates.size])
+        moved, found = self.directions @ self.factor(theta)[:, dimension], [np.zeros(0)]
+        for columns in self.emissions:
+            loading = moved[columns[-1]]
+            if loading @ loading > 0:
+                levels = w[columns] @ loading / (loading @ loading)
+                found.append((levels[:, None] - levels)[~np.eye(len(levels), dtype=bool)])
+        return np.concatenate(found)
 
     def shift(self, theta: Array, nodes: Array) -> Shift:
         """For (node, group, dimension) values of ``e``."""

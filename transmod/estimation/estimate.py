@@ -7,10 +7,13 @@ import numpy as np
 
 from transmod.arrays import Array
 from transmod.estimation.basis import eigen, upper_factor
+from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.optimise import FLAT, Objective, Optimum
 
 _PUSH = 4.0
-_FAR = 8.0
+_EMPTY = 30.0
+"""About the log odds at which an ascent leaves an empty cell."""
+FAR = 8.0
 """A logit beyond this, in a direction without curvature, is on its way to infinity."""
 
 
@@ -63,29 +66,52 @@ class Estimate:
         return replace(self, root=self.root @ upper_factor(whitened).T)
 
 
-def describe(objective: Objective, optimum: Optimum, rivals: Array, held: Array | None = None) -> Estimate:
+def log_odds_against_likeliest(point: Array, rivals: Array) -> tuple[Array, Array]:
+    """For each coordinate, its category's log odds and its law's reference category's."""
+    tops = np.zeros(rivals.max(initial=-1) + 1)
+    np.maximum.at(tops, rivals, point[: len(rivals)])
+    return point[: len(rivals)] - tops[rivals], -tops[rivals]
+
+
+def _even_heading(point: Array, rivals: Array, movable: Array) -> Array:
+    own, reference = log_odds_against_likeliest(point, rivals)
+    heading = np.zeros(len(point))
+    heading[: len(rivals)] = _EMPTY * ((reference < -FAR).astype(float) - (own < -FAR))
+    return np.asarray(heading * movable)
+
+
+def describe(
+    objective: Objective, optimum: Optimum, coordinates: Coordinates, held: Array | None = None
+) -> Estimate:
     """Sort an optimum's directions into curved, infinite and unidentified ones.
 
-    Coordinates with equal ``rivals`` are log odds within one law. ``held`` marks coordinates to treat as
-    known.
+    ``held`` marks coordinates to treat as known.
     """
     point, size = optimum.point, len(optimum.point)
     free = np.ones(size, dtype=bool) if held is None else ~held
     curvatures, axes = eigen(-optimum.hessian[np.ix_(free, free)])
     if held is not None:
         axes = np.eye(size)[:, free] @ axes
-    far, drift, value = np.abs(point) > _FAR, np.zeros(size), optimum.value
+    rivals, drift, value = coordinates.rivals, np.zeros(size), optimum.value
+    log_odds = np.append(coordinates.log_odds(point[: len(rivals)]), point[len(rivals) :])
+    far = np.abs(log_odds) > FAR
     # An outlying covariate also makes a direction look flat. Going further along it tells the two apart.
     for threshold in (FLAT, 1e-8, 1e-11):
         is_flat = curvatures < threshold
         flat = axes[:, is_flat]
         heading = flat @ (flat.T @ (point * far))
-        if np.abs(heading).max(initial=0) < _FAR / 4:
+        if np.abs(heading).max(initial=0) < FAR / 4:
             break
         heading[np.abs(heading) < 1e-6 * np.abs(heading).max()] = 0
-        further = objective(point + _PUSH * heading, 0).value
-        if further > value - 1e-7 - 1e-13 * abs(value):
-            point, drift, value = point + _PUSH * heading, heading, further
+        # Moving all empty cells alike leaves their slopes and odds, which the data do not determine, finite.
+        even = _even_heading(log_odds, rivals, np.abs(flat).max(axis=1) > 1e-3)
+        is_even = even.any() and np.abs(flat @ (flat.T @ even) - even).max() < 0.01 * FAR
+        for tried in [even, heading] if is_even else [heading]:
+            further = objective(point + _PUSH * tried, 0).value
+            if further > value - 1e-7 - 1e-13 * abs(value):
+                point, drift, value = point + _PUSH * tried, tried, further
+                break
+        if drift.any():
             break
     # The odds between two empty cells are flat too, but belong to the boundary.
     far[: len(rivals)] = np.isin(rivals, rivals[far[: len(rivals)]])

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from transmod.arrays import Array
+from transmod.errors import FitError
 from transmod.estimation import rules
 from transmod.estimation.basis import eigen
 from transmod.estimation.effects import LOG_ZERO, Integrand
@@ -19,6 +20,11 @@ from transmod.threads import inner, weighted_sum
 
 ACCURACY = 0.01
 """The error in the log-likelihood at which refinement stops."""
+_SCREENING_ROWS, _SCREENING_GROUPS = 10_000, 40
+"""Starts are ranked on at least so many rows and groups."""
+_SAME_PEAK, _CONTENDS = 1.0, 15.0
+"""Rough climbs that end this close are at one maximum; and one this far below the best may yet overtake
+it."""
 
 
 class Start(NamedTuple):
@@ -26,6 +32,8 @@ class Start(NamedTuple):
 
     theta: Array
     pooled_hessian: Array
+    is_close: bool = False
+    """Whether to skip the rough climb."""
 
 
 class MixedFit(NamedTuple):
@@ -80,6 +88,47 @@ def _confirmed(marginal: Marginal, rough: Optimum, maxiter: int) -> Optimum:
     return replace(polished, n_iter=polished.n_iter + rough.n_iter)
 
 
+def _rough_climb(integrand: Integrand, start: Start, maxiter: int) -> tuple[Optimum, Frozen]:
+    """Near a maximum by the Laplace approximation, with rules placed there."""
+    laplace = Adaptive(integrand, 1, SAFE_FLOOR, tolerance=3e-2)
+    optimum = quasi_newton(
+        laplace, start.theta, _first_hessian(laplace, start), maxiter=min(maxiter, 25), tolerance=0.3
+    )
+    modes = laplace.modes(optimum.point)
+    return optimum, Frozen.at(integrand, optimum.point, (modes.centre, modes.root))
+
+
+def most_promising(
+    integrand: Integrand, starts: Sequence[Start], n_kept: int, tick: Callable[[str], object]
+) -> tuple[list[Start], dict[str, int]]:
+    """Rank the starts by a rough climb with the random effects, on a sample of large data.
+
+    Returns the first ``n_kept`` as they are and the ends of the best climbs, and how many reached the best.
+    """
+    sizes = integrand.likelihood.sizes
+    stride = max(min(int(sizes.sum() // _SCREENING_ROWS), len(sizes) // _SCREENING_GROUPS), 1)
+    sample, ends = integrand.take(np.arange(0, len(sizes), stride)), []
+    for start in starts:
+        here, value = start._replace(pooled_hessian=start.pooled_hessian / stride), -np.inf
+        for _ in range(4):  # Each round may move some groups to another peak.
+            optimum, frozen = _rough_climb(sample, here, 25)
+            before, value, here = value, frozen(optimum.point, 0).value, here._replace(theta=optimum.point)
+            if not value > before + _SAME_PEAK or (frozen.n_peaks == 1).all():
+                break
+        ends.append((np.nan_to_num(value, nan=-np.inf), start._replace(theta=here.theta)))
+        tick("starts")
+    ends.sort(key=lambda end: -end[0])
+    leaders = [ends[0]]
+    for end in ends[1:]:
+        if leaders[0][0] - _CONTENDS < end[0] < leaders[-1][0] - _SAME_PEAK:
+            leaders.append(end)
+    reached = sum(int(value > ends[0][0] - _SAME_PEAK) for value, _ in ends)
+    return [*starts[:n_kept], *(start for _, start in leaders[:3])], {
+        "n_starts": len(starts),
+        "n_reached": reached,
+    }
+
+
 def _fit_adaptive(
     integrand: Integrand, starts: Sequence[Start], n_quad: int, maxiter: int
 ) -> tuple[Optimum, Marginal]:
@@ -108,7 +157,7 @@ def _fit_adaptive(
             if optimum.converged or n_quad > 1 or rough.n_iter == maxiter:
                 found.append((optimum, marginal))
     if not found:
-        raise ValueError(
+        raise FitError(
             "The Laplace approximation has no proper maximum here: it rises to a spike where one group's "
             "integrand turns flat. Leave n_quad out, to integrate accurately."
         )
@@ -116,23 +165,18 @@ def _fit_adaptive(
 
 
 def _fit_accurate(
-    integrand: Integrand, starts: Sequence[Start], maxiter: int, tick: Callable[[], object]
+    integrand: Integrand, starts: Sequence[Start], maxiter: int, tick: Callable[[str], object]
 ) -> tuple[Optimum, Frozen]:
     # Sobol points need to be far finer for the value than for the place of the maximum.
     tolerance = ACCURACY * (20 if rules.uses_sobol(integrand.covariance.n_dimensions) else 1)
     weights = integrand.likelihood.weights
     candidates = []
     for start in starts:
-        laplace = Adaptive(integrand, 1, SAFE_FLOOR, tolerance=3e-2)
-        optimum = quasi_newton(
-            laplace, start.theta, _first_hessian(laplace, start), maxiter=min(maxiter, 25), tolerance=0.3
-        )
-        modes = laplace.modes(optimum.point)
-        frozen = Frozen.at(integrand, optimum.point, (modes.centre, modes.root))
+        optimum, frozen = _rough_climb(integrand, start, 0 if start.is_close else maxiter)
         values, error = frozen.refine(tolerance)
         n_iter = optimum.n_iter
         for _ in range(min(maxiter, 30)):
-            tick()
+            tick("rounds of integration")
             before = weights @ values
             optimum = quasi_newton(
                 frozen, frozen.origin, optimum.hessian, maxiter=min(maxiter, 30), tolerance=1e-6
@@ -173,7 +217,7 @@ def fit_mixed(
     starts: Sequence[Start],
     n_quad: int | None,
     maxiter: int,
-    tick: Callable[[], object],
+    tick: Callable[[str], object],
 ) -> MixedFit:
     """The best maximum from these starts, with standard deviations that have vanished set to zero."""
     details: dict[str, Any]
@@ -203,7 +247,7 @@ def fit_mixed(
     vanished[:size] = False
     vanished[size:] &= (effect == dimension) | (~alive[effect] & (effect < integrand.covariance.n_dimensions))
     optimum = replace(optimum, point=np.where(vanished, 0, theta))
-    estimate = describe(marginal, optimum, integrand.coordinates.rivals, vanished)
+    estimate = describe(marginal, optimum, integrand.coordinates, vanished)
     return MixedFit(
         replace(estimate, llf=llf, details={**estimate.details, **details, "n_quad": n_quad}), marginal
     )

@@ -12,6 +12,8 @@ from transmod.arrays import Array
 from transmod.estimation.effects import Integrand
 
 _STEP = 1e-3
+_FARTHEST = 40.0
+"""No peak is sought more standard deviations than this from another."""
 
 
 @dataclass
@@ -125,6 +127,27 @@ def prior_guess(integrand: Integrand) -> tuple[Array, Array]:
     return np.zeros((integrand.n_groups, size)), np.tile(np.eye(size), (integrand.n_groups, 1, 1))
 
 
+def _swapped_modes(
+    integrand: Integrand, theta: Array, found: list[Modes], dimension: int, floor: float
+) -> list[Modes]:
+    """Peaks far out in the prior's tail, at which other states explain the rows of the best peak so far."""
+    swaps, each = integrand.swaps(theta, dimension), np.arange(integrand.n_groups)
+    best = np.argmax([modes.value for modes in found], axis=0)
+    centre = np.array([modes.centre for modes in found])[best, each]
+    candidates = centre + swaps[np.abs(swaps) < _FARTHEST, None, None] * np.eye(centre.shape[1])[dimension]
+    if len(candidates) == 0:
+        return []
+    values = integrand(theta, candidates, 0)[0]
+    # Nearer ones have been tried, and the prior alone rules out the farthest.
+    values[np.abs(candidates[..., dimension]) < 3] = -np.inf
+    ranks = np.argsort(-values, axis=0)[:2]
+    return [
+        find_modes(integrand, theta, candidates[rank, each], found[0].root, floor, 1e-2, maxiter=15)
+        for rank in ranks
+        if np.isfinite(values[rank, each]).any()
+    ]
+
+
 def all_modes(integrand: Integrand, theta: Array, known: Modes, floor: float) -> tuple[list[Modes], Array]:
     """Every group's peaks, heaviest first, and how many of them matter. The rest of the list is padding."""
     found = [known]
@@ -133,6 +156,7 @@ def all_modes(integrand: Integrand, theta: Array, known: Modes, floor: float) ->
             centre = known.centre.copy()
             centre[:, dimension] = offset
             found.append(find_modes(integrand, theta, centre, known.root, floor, 1e-2, maxiter=15))
+        found += _swapped_modes(integrand, theta, found, dimension, floor)
     if len(found) == 1:
         return found, np.ones(integrand.n_groups, dtype=int)
     stacked = Modes(

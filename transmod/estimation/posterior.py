@@ -37,7 +37,10 @@ def covering_nodes(
         variances, prior = (top.root**2).sum(axis=1), (*prior_guess(integrand), 0 * masses[0])
         # Even spacing suits every posterior on the way, unless the last is so narrow that it costs more.
         spacing = min(1.2 * np.sqrt(variances.min()), 2 / max(frozen.spread(theta), 3.3))
-        radius, size = max(5.0, np.abs(top.centre).max() + 2.5), top.centre.shape[1]
+        farthest = max(
+            np.abs(peak.centre[number < frozen.n_peaks]).max() for number, peak in enumerate(frozen.peaks)
+        )
+        radius, size = max(5.0, farthest + 2.5), top.centre.shape[1]
         if size <= 2 and (2 * radius / spacing) ** size < 6 * len(rule.nodes):
             rule, peaks = rules.lattice(spacing, radius, size), [prior]
         else:

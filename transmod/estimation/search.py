@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from transmod.arrays import Array
 from transmod.estimation.laws import FreeStart
@@ -29,15 +30,34 @@ class Degenerate(Exception):
         self.row = row
 
 
+class Swapped(Degenerate):
+    """The maximum gives the states other meanings than they must have."""
+
+
+def same_states(reference: Array, shares: Array) -> bool:
+    """Whether no relabelling would make two fits' (state, row) probabilities overlap more."""
+    overlap = reference @ shares.T
+    return bool(np.trace(overlap) >= 0.999 * overlap[linear_sum_assignment(overlap, maximize=True)].sum())
+
+
 class Search:
     """Screens starts on a sample until the best has been found several times, then polishes on all the
     data."""
 
-    def __init__(self, starts: Starts, windows: Windows, maxiter: int, tick: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        starts: Starts,
+        windows: Windows,
+        maxiter: int,
+        tick: Callable[[str], object],
+        reference: Array | None = None,
+    ) -> None:
+        """``reference`` is the working coefficients of a fit whose states every maximum must keep."""
         self.starts, self.maxiter, self.tick = starts, maxiter, tick
         self.coordinates, self._windows = starts.coordinates, windows
         self.found: list[Optimum] = []
-        self.n_tried = self.n_reached = 0
+        self.n_tried = self.n_reached = self.n_collapsed = 0
+        self._shares = None if reference is None else starts.tracks.occupancy(reference)
         self.failure = Degenerate("the data are impossible", None)
         self._work, self._screened = 0.0, -np.inf
 
@@ -85,6 +105,8 @@ class Search:
         if not finished or tracks.n_states == 1:
             return None
         shares = tracks.occupancy(self.coordinates.w(point))
+        if self._shares is not None and not same_states(self._shares * self.starts.row_weights, shares):
+            return Swapped("the states changed places", -1)
         sizes = shares @ (self.starts.row_weights / min(self.starts.row_weights.mean(), 1))
         if sizes.min() < 0.2 and self.starts.sample is self.starts.likelihood:
             return Degenerate("a state was left empty", -1)
@@ -133,10 +155,10 @@ class Search:
     def _try(self, point: Array | None, tolerance: float) -> None:
         self.n_tried += 1
         if point is None:
-            self.tick()
+            self.tick("starts")
             return
         optimum = self._climb(point, tolerance)
-        self.tick()
+        self.tick("starts")
         if not np.isfinite(optimum.value):
             return
         contends = not self.found or optimum.value > self.found[0].value + _SAME
@@ -146,6 +168,7 @@ class Search:
             self.n_reached = int(sum(item.value > self.found[0].value - _SAME for item in self.found))
         else:
             self.failure = flaw
+            self.n_collapsed += not isinstance(flaw, Swapped)
 
     @cached_property
     def _well_separated(self) -> bool:
@@ -179,6 +202,8 @@ class Search:
             best = self.found[0].value if self.found else -np.inf
             if given is not None and self.n_tried == 0:
                 self._try(given, tolerance)
+            elif self._shares is not None and self.n_tried == 1:
+                self._try(self.starts.from_shares(self._shares + 1e-6, 0), tolerance)
             elif self.found and self.n_tried >= 4 and self.n_tried % 2 and self.starts.tracks.n_states > 1:
                 self._try(self._screen(self.starts.near(self.found[0].point)), tolerance)
             else:
@@ -211,7 +236,7 @@ class Search:
                 optimum = replace(optimum, n_iter=optimum.n_iter + rough.n_iter)
             else:
                 optimum = self._on_all_data(rough, objective)
-            self.tick()
+            self.tick("starts")
             flaw = self._flaw(
                 optimum.point,
                 finished=starts.sample is starts.likelihood and optimum.value > rough.value + _SAME,

@@ -165,11 +165,29 @@ class Starts:
         shares[pair] = shares[pair].mean(axis=0)
         return self.from_shares(shares, 0)
 
-    def within_groups(self) -> Array:
-        """Slices of each row's distance from its group's mean."""
-        line, group = self._features[0][0], np.repeat(self.tracks.group, np.diff(self.tracks.starts))
-        means = np.bincount(group, line) / np.maximum(np.bincount(group), 1)
-        return self.from_labels(self._slices(line - means[group], np.ones(self.tracks.n_states)), 0.5)
+    def within_groups(self, number: int) -> Array:
+        """For random effects on an emission: slices of each row's distance from its group's mean, signed or
+        not.
+
+        The first two are even, and later ones vary.
+        """
+        rng, size = self.rng, self.tracks.n_states
+        line = self._features[0][0 if number < 2 else rng.integers(len(self._features[0]))]
+        seen = line != 0  # A missing response is at the mean.
+        group = np.repeat(self.tracks.group, np.diff(self.tracks.starts))
+        means = np.bincount(group, line) / np.maximum(np.bincount(group, seen), 1)
+        line = np.where(
+            seen,
+            line - means[group] * (1 if number < 2 else rng.choice([1, 1, 0.5, 0])),
+            rng.normal(size=len(line)),
+        )
+        line = (
+            _smooth(np.abs(line), 5)
+            if number % 3 == 1
+            else _smooth(line, 1 if number < 2 else rng.choice([1, 3]))
+        )
+        sizes = np.ones(size) if number < 2 else rng.dirichlet(np.full(size, 4.0))
+        return self.from_labels(self._slices(line, sizes), 0.5)
 
     def _slices(self, line: Array, sizes: Array) -> Array:
         order = np.argsort(line, kind="stable")

@@ -1,5 +1,6 @@
 """What an emission family must provide, and defaults for all that it may leave out."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -97,6 +98,14 @@ class Family:
     def bind(self, labels: list[Any], n_states: int) -> Self:
         """The family for data with these categories or columns, if its parameters depend on them."""
         return self
+
+    def with_intercepts_only(self) -> Self:
+        """The same family without covariates, for the null model."""
+        bare = copy.copy(self)
+        names = {*self.parameters, *map(self.kind, self.parameters), "Intercept"}
+        bare.formulas = {}
+        bare.shared = [item for item in self.shared if item in names or item.endswith(":Intercept")]
+        return bare
 
     @property
     def driven(self) -> list[str]:

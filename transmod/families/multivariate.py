@@ -2,13 +2,17 @@
 
 import copy
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from transmod.arrays import Array
-from transmod.families.base import LOG_ROOT_2PI, Density, Family, moments
+from transmod.families.base import LOG_ROOT_2PI, Density, Family
+
+_STEEPEST = 16.0
+"""The largest partial correlation on the link scale, which leaves a column a ten-millionth of its spread."""
 
 
 class MultivariateGaussian(Family):
@@ -50,11 +54,7 @@ class MultivariateGaussian(Family):
 
     def _from_partials(self, eta: Sequence[Array]) -> Array:
         """The (..., column, column) correlation matrix."""
-        root = np.zeros((*np.broadcast_shapes(*map(np.shape, eta)), self.size, self.size))
-        root[..., range(self.size), range(self.size)] = 1
-        for (b, a), value in zip(self._pairs, eta, strict=True):
-            root[..., b, a] = root[..., b, b] * np.tanh(np.clip(value, -12, 12))
-            root[..., b, b] /= np.cosh(np.clip(value, -12, 12))
+        root = self._root([*np.zeros(self.size), *eta], 0)[0]
         return np.asarray(root @ root.swapaxes(-1, -2))
 
     def _matrix(self, correlations: Sequence[Any]) -> Array:
@@ -77,54 +77,118 @@ class MultivariateGaussian(Family):
         partials = [root[..., b, a] / np.linalg.norm(root[..., b, a:], axis=-1) for b, a in self._pairs]
         return [*params[:size], *map(np.log, params[size : 2 * size]), *map(np.arctanh, partials)]
 
-    def _first_order(self, y: Array, eta: Sequence[Array], order: int) -> Density:
-        size, present = self.size, ~np.isnan(y)
-        each = range(size)
-        matrix = self._from_partials(eta[2 * size :])
-        z = [np.where(present[a], (y[a] - eta[a]) * np.exp(-eta[size + a]), 0.0) for a in each]
-        index: Any
-        # A missing column is made independent of the rest, with a residual of zero.
-        patterns, index = (
-            (present[:, :1], 0) if present.all() else np.unique(present, axis=1, return_inverse=True)
+    def _root(
+        self, eta: Sequence[Array], order: int
+    ) -> tuple[Array, list[Array], dict[tuple[int, int], Array]]:
+        """The (..., column, column) Cholesky factor of the covariance, from the log sds and partial
+        correlations.
+
+        Each of those moves one row of it, so its first and second derivatives are given as that row.
+        """
+        size, shape = self.size, np.broadcast_shapes(*map(np.shape, eta))
+        # An entry is a product with one factor for each parameter of its row: (value, slope, curvature).
+        factors = [np.broadcast_to(np.exp(x)[..., None], (3, *shape, size)) for x in eta[:size]]
+        for (_, a), value in zip(self._pairs, eta[size:], strict=True):
+            value = np.broadcast_to(np.clip(value, -_STEEPEST, _STEEPEST), shape)
+            tanh, sech, factor = np.tanh(value), 1 / np.cosh(value), np.zeros((3, *shape, size))
+            factor[0, ..., :a] = 1
+            factor[..., a] = tanh, sech**2, -2 * tanh * sech**2
+            factor[..., a + 1 :] = np.array([sech, -sech * tanh, sech * (tanh**2 - sech**2)])[..., None]
+            factors.append(factor)
+        rows = self._rows
+
+        def row(number: int, *moved: int) -> Array:
+            own = (factors[p][moved.count(p)] for p in range(len(factors)) if rows[p] == number)
+            return np.asarray(reduce(np.multiply, own) * (np.arange(size) <= number))
+
+        each = range(len(factors))
+        return (
+            np.stack([row(number) for number in range(size)], axis=-2),
+            [row(rows[p], p) for p in each] if order else [],
+            {(p, q): row(rows[p], p, q) for q in each for p in range(q + 1) if rows[p] == rows[q]}
+            if order == 2
+            else {},
         )
-        if matrix.ndim > 2 and matrix.shape[-3] > 1:
-            patterns, index = present, slice(None)
-        seen = np.where(patterns.T[:, :, None] & patterns.T[:, None], matrix, np.eye(size))
-        inverse, logdet = np.linalg.inv(seen + 1e-14 * np.eye(size)), np.linalg.slogdet(seen)[1]
-        index = index if isinstance(index, slice) else np.ravel(index)
-        precision = np.moveaxis(inverse, (-2, -1), (0, 1))[..., index]
-        pulls = [sum(precision[a, b] * z[b] for b in each) for a in each]
-        log = -logdet[..., index] / 2 - sum(
-            pulls[a] * z[a] / 2 + present[a] * (eta[size + a] + LOG_ROOT_2PI) for a in each
-        )
-        if order == 0:
-            return Density(log, [], {})
-        slopes = [pulls[a] * np.exp(-eta[size + a]) for a in each] + [
-            pulls[a] * z[a] - present[a] for a in each
-        ]
-        by_entry = {(b, a): pulls[a] * pulls[b] - precision[b, a] for b, a in self._pairs}
-        for moved in range(len(by_entry)):
-            up, down = (
-                self._from_partials([x + step * (k == moved) for k, x in enumerate(eta[2 * size :])])
-                for step in (1e-4, -1e-4)
-            )
-            slopes.append(sum(slope * ((up - down)[..., b, a] / 2e-4) for (b, a), slope in by_entry.items()))
-        return Density(log, slopes, {})
+
+    @property
+    def _rows(self) -> list[int]:
+        return [*range(self.size), *(b for b, _ in self._pairs)]
 
     def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
-        found = self._first_order(y, eta, order)
-        for b in range(len(eta) if order == 2 else 0):
-            step = 1e-4 * (np.exp(eta[self.size + b]) if b < self.size else 1)
-            up, down = (
-                self._first_order(y, [*eta[:b], eta[b] + by, *eta[b + 1 :]], 1) for by in (step, -step)
-            )
-            found.curvature.update(
-                {(a, b): (up.slopes[a] - down.slopes[a]) / (2 * step) for a in range(b + 1)}
-            )
-        return found
+        """Everything is whitened first, so that nearly collinear columns lose no precision."""
+        size, present = self.size, ~np.isnan(y)
+        root, slopes, bends = self._root([np.atleast_1d(x) for x in eta[size:]], order)
+        index: Any = slice(None)
+        patterns = present[:, :1] if present.all() else present
+        if root.shape[-3] == 1 and not present.all():
+            patterns, index = np.unique(present, axis=1, return_inverse=True)
+            index = np.ravel(index)
+        # A missing column is made independent of the rest, with a residual of zero.
+        seen = patterns.T[:, :, None]
+        root = root * seen
+        stand_ins = np.broadcast_to(np.eye(size) * ~seen, root.shape)
+        lower = np.linalg.qr(np.concatenate([root, stand_ins], axis=-1).swapaxes(-1, -2), mode="r").swapaxes(
+            -1, -2
+        )
+        diagonal = np.abs(np.diagonal(lower, axis1=-2, axis2=-1))
+        is_proper = (np.isfinite(diagonal) & (diagonal > 1e-150)).all(axis=-1)
+        whitener = np.linalg.inv(np.where(is_proper[..., None, None], lower, np.eye(size))) * seen.swapaxes(
+            1, 2
+        )
+
+        def by_row(matrices: Array) -> Array:
+            """From (..., pattern, a, b) to (a, b, ..., row)."""
+            return np.moveaxis(matrices, (-2, -1), (0, 1))[..., index]
+
+        def times(matrices: Array, vectors: Sequence[Array]) -> list[Array]:
+            return [
+                sum(entry * vector for entry, vector in zip(row, vectors, strict=True))
+                for row in by_row(matrices)
+            ]
+
+        white = times(whitener, [np.where(present[a], y[a] - eta[a], 0.0) for a in range(size)])
+        constant = (
+            np.where(is_proper, np.log(diagonal).sum(axis=-1), np.nan) + patterns.sum(axis=0) * LOG_ROOT_2PI
+        )
+        log = -sum(x * x for x in white) / 2 - constant[..., index]
+        if order == 0:
+            return Density(log, [], {})
+        # Parameter p changes the covariance by outer(e, v) and its transpose, where e picks a row. Whitened,
+        # e is a column of the whitener and v is one of ``pushed``.
+        rows, turned = self._rows, whitener @ root
+        pushed = np.stack([(turned @ slope[..., None])[..., 0] for slope in slopes], axis=-1)
+        pulls, pushes = times(whitener.swapaxes(-1, -2), white), times(pushed.swapaxes(-1, -2), white)
+        mixed = by_row(whitener.swapaxes(-1, -2) @ pushed)
+        first = [*pulls, *(pulls[a] * pushes[p] - mixed[a, p] for p, a in enumerate(rows))]
+        if order == 1:
+            return Density(log, first, {})
+        precision, overlap = (by_row(matrix.swapaxes(-1, -2) @ matrix) for matrix in (whitener, pushed))
+        second = {(a, b): -precision[a, b] for b in range(size) for a in range(b + 1)}
+        for q, b in enumerate(rows):
+            second |= {
+                (a, size + q): -precision[a, b] * pushes[q] - mixed[a, q] * pulls[b] for a in range(size)
+            }
+            for p, a in enumerate(rows[: q + 1]):
+                unexplained = (slopes[p] * slopes[q]).sum(axis=-1) - overlap[p, q]
+                bend = (
+                    unexplained * (pulls[a] * pulls[b] - precision[a, b])
+                    + mixed[a, q] * mixed[b, p]
+                    - precision[a, b] * pushes[p] * pushes[q]
+                    - mixed[a, q] * pushes[p] * pulls[b]
+                    - mixed[b, p] * pushes[q] * pulls[a]
+                )
+                if a == b:
+                    twice = turned @ bends[p, q][..., None]
+                    bend = (
+                        bend
+                        + pulls[a] * times(twice.swapaxes(-1, -2), white)[0]
+                        - by_row(whitener.swapaxes(-1, -2) @ twice)[a, 0]
+                    )
+                second[size + p, size + q] = bend
+        return Density(log, first, second)
 
     def logpdf(self, y: Array, *params: Any) -> Any:
-        return self._first_order(y, self.linked(params), 0).log
+        return self.density(y, self.linked(params), 0).log
 
     def cdf(self, y: Array, *params: Any) -> Any:
         """The marginal cdf of each column."""
@@ -145,6 +209,15 @@ class MultivariateGaussian(Family):
 
     def estimate(self, y: Array, weights: Array) -> Sequence[Any]:
         y = self.feature(y)
-        means, sds = zip(*(moments(column, weights) for column in y), strict=True)
-        z = [(column - mean[:, None]) / sd[:, None] for column, mean, sd in zip(y, means, sds, strict=True)]
-        return *means, *sds, *(0.9 * (weights * z[a] * z[b]).sum(axis=1) for b, a in self._pairs)
+        means = weights @ y.T
+        residuals = y - means[..., None]
+        own = np.einsum("kai,kbi,ki->kab", residuals, residuals, weights)
+        # Shrinking towards all rows keeps each matrix positive definite, and keeps any near collinearity.
+        share = np.clip((weights**2).sum(axis=1), 1e-4, 0.5)[:, None, None]
+        covariance = (1 - share) * own + share * np.cov(y)
+        sds = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+        return (
+            *means.T,
+            *sds.T,
+            *((1 - 1e-13) * covariance[:, a, b] / (sds[:, a] * sds[:, b]) for b, a in self._pairs),
+        )

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from transmod.arrays import Array
 from transmod.chain.summaries import SeveralClasses, UnknownRow
+from transmod.data.columns import unused_name
 from transmod.data.factors import Values
+from transmod.errors import NoAnswerError
 from transmod.inference.uncertainty import ZERO, OfParams
 
 if TYPE_CHECKING:
@@ -33,13 +35,20 @@ def transitions(
     design, index = model.history_design(values, n_rows)
     if group is not None and nodes is not None:
         design, index = design[..., index], np.arange(n_rows)
+    return on_design(model, design, index, nodes, group)
+
+
+def on_design(
+    model: "PanelModel", design: Array, index: Array, nodes: Array | None, group: Array | None = None
+) -> OfParams:
+    """``transitions`` for a (history or 1, column, pattern) design and each row's pattern."""
     law = model.law(design, grid(model, "transition"), group if nodes is not None else None)
-    in_order = len(index) == design.shape[-1] and np.array_equal(index, np.arange(n_rows))
+    in_order = len(index) == design.shape[-1] and np.array_equal(index, np.arange(len(index)))
 
     def of_params(params: Array) -> Array:
         probs = law.one_step(*model.layout.on_design("transition", params, nodes), 0).probs
         if np.nanmin(probs, initial=0) < -1e-7:
-            raise ValueError(
+            raise NoAnswerError(
                 "At these covariates the nonproportional terms put the thresholds out of order, so there is "
                 "no law. Stay within the range of the data."
             )
@@ -84,12 +93,27 @@ def crossed(*levels: pd.Index) -> pd.MultiIndex:
         nested = isinstance(level, pd.MultiIndex)
         labels += level.levels if nested else [level]
         codes += [own[at] for own in level.codes] if nested else [at]
-    return pd.MultiIndex(labels, codes, names=[level.name for level in labels], verify_integrity=False)
+    return pd.MultiIndex(
+        labels, codes, names=distinct_names([level.name for level in labels]), verify_integrity=False
+    )
+
+
+def distinct_names(names: list[Any]) -> list[Any]:
+    """Our index levels come after the caller's, so they are the ones to yield."""
+    found: list[Any] = []
+    for name in names:
+        found.append(unused_name(name, found) if isinstance(name, str) else name)
+    return found
 
 
 def unknown_row_message(model: "PanelModel", history: int) -> str:
     label = model.space.history_label(history)
     state = label[-1] if model.space.depth > 1 else label
+    if not model.may_be_unseen(history):
+        return (
+            f"The data do not determine the moves from {label!r} at these covariates. Use fewer terms or "
+            "states, or stay within the combinations of covariates that occur."
+        )
     return (
         f"The moves from {label!r} are unknown, since it is never an origin in the data at these covariates. "
         f"If it is never left, refit with absorbing=[{state!r}]. Otherwise use fewer interactions with the "
@@ -103,10 +127,10 @@ def explained(model: "PanelModel") -> Iterator[None]:
     try:
         yield
     except UnknownRow as error:
-        raise ValueError(unknown_row_message(model, error.history)) from None
+        raise NoAnswerError(unknown_row_message(model, error.history)) from None
     except SeveralClasses as error:
         first, second = (model.space.history_label(history) for history in error.histories)
-        raise ValueError(
+        raise NoAnswerError(
             f"The chain has no single stationary law: {first!r} and {second!r} are absorbing, or in separate "
             "closed classes, so the long run depends on the start. Use absorption() or occupancy()."
         ) from None

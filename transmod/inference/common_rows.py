@@ -85,7 +85,7 @@ def _same_history(models: list[Any]) -> list[Any]:
     if models[0].is_hidden:
         return models
     depth = max(model.space.depth for model in models)
-    gaps = "sum" if any(len(model.rows.summed) for model in models) else "drop"
+    gaps = "sum" if any(model.rows.has_gaps for model in models) else "drop"
     adjust = any(model.layout.random for model in models) and len({model.space.depth for model in models}) > 1
     adjust &= max(model.order for model in models) > 1 or any("first(" in model.formula for model in models)
     return [

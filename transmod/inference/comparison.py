@@ -1,11 +1,13 @@
 """Tests that compare fits: of any two, of a sequence, and of each term."""
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from transmod.errors import FitError, NoAnswerError
 from transmod.inference.common_rows import common_fits
 from transmod.inference.likelihood_ratio import LROptions, at_least, lr_test, refusal, wald_between
 from transmod.inference.nesting import NotNested, check_same_kind, nest
@@ -43,7 +45,7 @@ def compare_lr_test(results: "PanelResults", restricted: Any, **options: Any) ->
     """
     settings, restricted = LROptions.read(options), _unwrapped(restricted)
     if reason := refusal(results) or refusal(restricted):
-        raise ValueError(reason)
+        raise NoAnswerError(reason)
     check_same_kind(results.model, restricted.model)
     return lr_test(*common_fits([results, restricted]), settings)  # type: ignore[call-arg]
 
@@ -60,13 +62,21 @@ def sequence_table(
                 nesting = nest(fits[large], fits[small])
             except NotNested:
                 continue
-            if not refusal(fits[large]) and not refusal(fits[small]):
-                fits[large] = at_least(fits[large], fits[small], nesting)
-                test = lr_test(fits[large], fits[small], options, nesting)
-                row.update(lr=test.statistic, pvalue=test.pvalue, method=test.method)
             row["df"] = nesting.df + nesting.n_covariances + len(nesting.new_effects)
-            if row["df"] == nesting.df:
-                row["wald"], row["wald_pvalue"] = wald_between(fits[large], nesting)[:2]
+            has_ratio = not refusal(fits[large]) and not refusal(fits[small])
+            if has_ratio:
+                try:
+                    fits[large] = at_least(fits[large], fits[small], nesting)
+                    test = lr_test(fits[large], fits[small], options, nesting)
+                except FitError as error:
+                    warnings.warn(f"Row {index[number]!r} has no test. {error}", stacklevel=3)
+                    row["method"] = "failed"
+                    break
+                row.update(lr=test.statistic, pvalue=test.pvalue, method=test.method)
+            # A Wald test cannot use infinite coefficients, and is shown only on the row's degrees of freedom.
+            wald = wald_between(fits[large], nesting) if row["df"] == nesting.df else None
+            if wald is not None and (wald.df == row["df"] or not has_ratio):
+                row.update(wald=wald.chi2, wald_pvalue=wald.pvalue, df=wald.df)
             break
         rows.append(row)
     names = ["nobs", "llf", "k_params", "aic", "bic"]
@@ -128,7 +138,7 @@ def lr_test_terms(results: "PanelResults", **options: Any) -> Table:
     """
     settings, rows, model = LROptions.read(options), {}, results.model
     if reason := refusal(results):
-        raise ValueError(reason)
+        raise NoAnswerError(reason)
     size, standing = len(model.layout.coefficients), results.record["constraints"]
     for label, (part, term, numbers) in term_columns(results).items():
         zeros = np.eye(size)[numbers], np.zeros(len(numbers))
@@ -145,10 +155,12 @@ def lr_test_terms(results: "PanelResults", **options: Any) -> Table:
                     model,
                     results.estimate.pulled_back if model.is_hidden else None,
                     constraints=constraints,
+                    aligned=True,
                 )
-            except ValueError:
+                test = lr_test(results, restricted, settings, terms=[term] * (part == "transition"))
+            except FitError:
+                rows[label] = np.nan, np.nan, np.nan, "failed"
                 continue
-            test = lr_test(results, restricted, settings, terms=[term] * (part == "transition"))
             rows[label] = test.statistic, test.pvalue, test.df, test.method
     return Table(
         list(rows.values()), pd.Index(rows, name="term"), ["statistic", "pvalue", "df_constraint", "method"]

@@ -1,11 +1,11 @@
 """The random draws that simulating either model needs."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array
+from transmod.arrays import Array, changes
 from transmod.data import columns
 from transmod.data.design import subset
 from transmod.data.panel import Panel
@@ -54,7 +54,9 @@ def first_laws(
     model = results.model
     if law is None and model.initial != "conditional":
         variables = scenarios.covariates(model, ["initial" if "initial" in model.designs else "transition"])
-        if not values.present(variables)[rows].all():
+        if not values.usable(
+            model.designs["initial" if "initial" in model.designs else "transition"], model.lags
+        )[rows].all():
             raise ValueError(
                 f"The first state needs {', '.join(map(str, variables))} at each group's first row."
             )
@@ -69,11 +71,30 @@ def first_laws(
     return np.broadcast_to(law, (len(rows), len(model.space.histories)))
 
 
-def as_labels(labels: list[Any], panel: Panel, codes: Array, dtype: Any) -> Any:
-    """Codes at panel rows as a column of the caller's frame."""
-    ordered = np.full(len(panel.frame) + 1, -1)
-    ordered[panel.source] = codes
+def as_labels(labels: list[Any], codes: Array, dtype: Any) -> Any:
+    """Codes as a column like the caller's."""
     if isinstance(dtype, pd.CategoricalDtype):
-        return pd.Categorical.from_codes(ordered[:-1], labels, ordered=dtype.ordered)
+        return pd.Categorical.from_codes(codes, labels, ordered=dtype.ordered)
     index = pd.Index(labels)
-    return columns.take(index.to_numpy() if isinstance(index.dtype, np.dtype) else index.array, ordered[:-1])
+    return columns.take(index.to_numpy() if isinstance(index.dtype, np.dtype) else index.array, codes)
+
+
+def dated_entries(panel: Panel, states: Array, exact: list[int]) -> Array:
+    """Mark each group's first step in an ``exact`` state, which is on record even if no visit was due."""
+    inside = np.isin(states, exact)
+    return np.asarray(inside & (changes(panel.group) | ~np.roll(inside, 1)))
+
+
+def output_rows(panel: Panel, entries: Array) -> Array:
+    """The panel row of each of the caller's rows, or -1, and then those of the entries at absent steps."""
+    rows = np.full(len(panel.frame) + 1, -1)
+    rows[panel.source] = np.arange(len(panel))
+    return np.append(rows[:-1], np.flatnonzero(entries & (panel.source < 0)))
+
+
+class Drawn(NamedTuple):
+    """Simulated columns, at the ``output_rows`` of a panel."""
+
+    panel: Panel
+    rows: Array
+    columns: dict[str, Any]

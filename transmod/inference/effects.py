@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from transmod.arrays import Array
-from transmod.data import columns
+from transmod.errors import NoAnswerError
 from transmod.estimation import posterior
 from transmod.families.circular import wrap
-from transmod.inference import chains, quantities, scenarios
-from transmod.inference.chains import crossed, history_index
+from transmod.inference import scenarios
+from transmod.inference.chains import crossed
 from transmod.inference.scenarios import At, Population, answer_at
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, Intervals, OfParams, tabulate
@@ -22,90 +22,6 @@ if TYPE_CHECKING:
 _RANGES = {"identity": (-np.inf, np.inf), "log": (0, np.inf), "logit": (0, 1), "atanh": (-1, 1)}
 
 
-def get_margeff(results: "PanelResults", at: Any = None, *, dummy: bool = False, **options: Any) -> Table:
-    """The average effect of each covariate on each transition probability, by ``variable``, ``from`` and
-    ``to``.
-
-    It is a derivative for a number, through every term and lag that holds it, and for a category the change
-    from the first level. With ``dummy``, a covariate of zeros and ones counts as a category.
-    """
-    model, design = results.model, results.model.designs["transition"]
-    at, intervals = (
-        {} if at is None or (isinstance(at, str) and at == "overall") else dict(at),
-        Intervals.read(options),
-    )
-    scenarios.check_keys(model, at, "at")
-    variables, tables = scenarios.covariates(model, ["transition"]), {}
-    coded = {
-        item.column
-        for code in design.learned["levels"]
-        for item in design.factors[code].variables
-        if design.factors[code].is_variable or code.startswith("C(")
-    }
-    with np.errstate(all="ignore"):
-        for name, variable in {item.column: item for item in variables if item.kind == "value"}.items():
-            seen = model.sample.values[variable].take(model.sample.moves)
-            seen = seen[~columns.is_missing(seen)]
-            if name in coded or not isinstance(seen, np.ndarray) or (dummy and np.isin(seen, (0, 1)).all()):
-                first, *others = columns.used_levels(columns.as_levels(seen))
-                base = quantities.one_step(results, {**at, name: first})
-                answers = {
-                    f"{name}[{level}]": quantities.one_step(results, {**at, name: level}).minus(base)
-                    for level in others
-                }
-            else:
-                answers = {name: _slope(results, at, name, 1e-4 * (seen.std() or 1))}
-            tables.update(
-                {
-                    label: tabulate(results, answer, intervals, tested=True)
-                    for label, answer in answers.items()
-                }
-            )
-    if not tables:
-        raise ValueError(
-            "The transitions have no covariate. For the effect of the previous state, see transition_probs()."
-        )
-    return Table(pd.concat(tables, names=["variable"]))
-
-
-def _slope(results: "PanelResults", at: At, name: str, step: float) -> Answer:
-    model = results.model
-    rows = scenarios.population(model, scenarios.covariates(model, ["transition"]), at, "moves")
-    nodes, weights = scenarios.prior_nodes(model, ["transition"])
-    listed = np.flatnonzero(model.space.possible)
-    moved = [variable for variable in rows.values if variable.column == name and variable.kind == "value"]
-    # Splines and logarithms end at the range of the data, so the difference stays inside it.
-    ends = {
-        item: (np.nanmin(seen := model.sample.values[item].take(model.sample.moves)), np.nanmax(seen))
-        for item in moved
-    }
-
-    def prepare(some: Population) -> OfParams:
-        lows = {
-            item: np.where(
-                some.values[item] - step < ends[item][0],
-                some.values[item],
-                some.values[item] - step - step * (some.values[item] + step > ends[item][1]),
-            )
-            for item in moved
-        }
-        down, up = (
-            chains.transitions(
-                model, {**some.values, **{item: low + by for item, low in lows.items()}}, len(some), nodes
-            )
-            for by in (0, 2 * step)
-        )
-
-        def of_params(params: Array) -> Array:
-            change = (up(params) - down(params))[:, :, listed] / (2 * step)
-            return np.asarray(change.reshape(*change.shape[:2], -1))
-
-        return of_params
-
-    index = crossed(history_index(model, listed), pd.Index(model.space.labels, name="to"))
-    return Answer(index, *scenarios.average(results, rows, weights, prepare, 2 * len(index)))
-
-
 def odds_ratios(results: "PanelResults", alpha: float = 0.05) -> Table:
     """The exponential of each coefficient of a logit, with its interval and p-value.
 
@@ -113,7 +29,7 @@ def odds_ratios(results: "PanelResults", alpha: float = 0.05) -> Table:
     """
     model = results.model
     if model.options.get("link", "logit") != "logit":
-        raise ValueError(
+        raise NoAnswerError(
             f"The coefficients of link={model.options['link']!r} are no log odds. Use get_margeff()."
         )
     ordinal = model.options["family"] == "ordinal"
@@ -158,11 +74,13 @@ def emission_params(
     """Each emission parameter on its natural scale, indexed by ``parameter`` (such as ``"x.mean"``) and
     ``state``."""
     model: Any = results.model
+    intervals = Intervals.read(options)
+    links = [link for response in model.responses for link in response.family.parameters.values()]
+    low, high = np.repeat(np.array([_RANGES[link] for link in links], dtype=float), model.k_states, axis=0).T
     if (
         at is None
         and contrast is None
-        and not options
-        and (kept := results.kept("emission_params")) is not None
+        and (kept := results.kept("emission_params", intervals, low, high)) is not None
     ):
         return kept
 
@@ -176,7 +94,8 @@ def emission_params(
             return lambda params: np.moveaxis((found := natural(params)).reshape(-1, *found.shape[2:]), 0, -1)
 
         value, function = scenarios.average(results, rows, weights, prepare, len(names) * model.k_states)
-        if response.family.circular:
+        # A replicate's angles stay beside those of the fit that it repeats, even across pi.
+        if response.family.circular and not results.record.get("aligned"):
             value[: model.k_states] = wrap(value[: model.k_states])
         return value, function
 
@@ -185,30 +104,35 @@ def emission_params(
         names = pd.Index(
             [name for response in model.responses for name in response.designs], name="parameter"
         )
-        ranges = [
-            _RANGES[link] for response in model.responses for link in response.family.parameters.values()
+        is_angle = [
+            response.family.circular and number == 0
+            for response in model.responses
+            for number in range(len(response.designs))
         ]
         return Answer(
             crossed(names, pd.Index(model.states, name="state")),
             np.concatenate(values),
             lambda params: np.concatenate([function(params) for function in functions]),
-            *np.repeat(np.array(ranges, dtype=float), model.k_states, axis=0).T,
+            low,
+            high,
+            is_angle=np.repeat(is_angle, model.k_states),
         )
 
-    return answer_at(results, question, at, contrast, options)
+    return answer_at(results, question, at, contrast, intervals)
 
 
 def _spreads(results: "PanelResults") -> slice:
     layout = results.model.layout
     if not layout.random:
-        raise ValueError("The model has no random effects. Add a term such as (1 | id) to a formula.")
+        raise NoAnswerError("The model has no random effects. Add a term such as (1 | id) to a formula.")
     return slice(len(layout.coefficients), len(layout.coefficients) + len(layout.random))
 
 
 def random_effects_sd(results: "PanelResults", **options: Any) -> Table:
     """The standard deviation of each random effect, indexed by the coefficient that varies.
 
-    One that is estimated as zero has no Wald error or upper limit. Test it with ``compare_lr_test``.
+    One that is estimated as zero has no Wald error, and a profile-likelihood upper limit. Test it
+     with ``compare_lr_test``.
     """
     place, index = _spreads(results), pd.Index(results.model.layout.random, name="effect")
     sds = np.exp(results.params.to_numpy()[place])
@@ -216,7 +140,7 @@ def random_effects_sd(results: "PanelResults", **options: Any) -> Table:
         table = tabulate(
             results, Answer(index, sds, lambda params: np.exp(params[place]), 0.0), Intervals.read(options)
         )
-    table.loc[sds == 0, ["se", "upper"]] = np.nan
+    table.loc[sds == 0, "se"] = np.nan
     return table
 
 
@@ -240,7 +164,8 @@ def group_effects(results: "PanelResults", data: Any = None) -> tuple[pd.DataFra
 
     They are posterior means, or after ``n_quad=1`` modes as in lme4. ``data`` may hold new groups.
     """
-    place, model, point = _spreads(results), results.model.on(data), results.estimate.point
+    place, model, point = _spreads(results), results.model, results.estimate.point
+    model = model if data is None else model.on(model.with_fitted_groups(model.read_frame(data)))
     factor = model.layout.covariance.factor(point[place.start :])[: len(model.layout.random)]
     locate = (
         posterior.peak_and_spread if results.estimate.details["n_quad"] == 1 else posterior.mean_and_spread

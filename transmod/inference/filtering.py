@@ -1,11 +1,12 @@
 """The law of each row's state given some of the data, with the random effects integrated out."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from transmod.arrays import Array, changes, latest
+from transmod.arrays import Array, changes, latest, run_starts
 from transmod.chain.summaries import by_state
 from transmod.data.clock import sort_key
 from transmod.estimation import posterior
@@ -16,8 +17,9 @@ from transmod.threads import in_threads
 
 if TYPE_CHECKING:
     from transmod.models.base import PanelModel
+    from transmod.models.results import PanelResults
 
-
+Method = TypeVar("Method", bound=Callable[..., Any])
 Nodes = list[tuple[Array, Array, Array]] | None
 """Batches from ``posterior.covering_nodes``, or None to have them placed."""
 
@@ -119,20 +121,48 @@ def _joint_laws(
         steps.append(np.clip(np.nan_to_num(step, nan=-1e4, neginf=-1e4) - np.nanmax(step, axis=0), -1e4, 0))
     rows, step = np.concatenate([tracks.rows for tracks in sources]), np.concatenate(steps, axis=1)
     unit = np.concatenate([tracks.row_group for tracks in sources])
-    # A subject's tracks count as following each other in the order of their first times.
     panel = model.sample.panel
-    begins = sort_key(panel.times().take(panel.starts[panel.group[rows]]))
-    order = np.lexsort((rows, begins, rows >= 0, unit))
-    running, firsts = np.cumsum(step[:, order], axis=1), latest(changes(unit[order]))
-    before = (running - step[:, order])[:, firsts]
-    if kind == "smoothed":
-        running = running[:, np.searchsorted(firsts, firsts, side="right") - 1]
+    if (
+        model.options["other_groups"] == "earlier"
+    ):  # Tracks follow each other in the order of their first times.
+        begins = sort_key(panel.times().take(panel.starts[panel.group[rows]]))
+        order, series = np.lexsort((rows, begins, rows >= 0, unit)), unit
+    else:
+        order, series = np.lexsort((rows, unit)), np.where(rows >= 0, panel.group[rows], -1 - unit)
+    step, unit = step[:, order], unit[order]
+    running = np.cumsum(step, axis=1)
+    firsts, lasts = latest(changes(unit)), _last_of_run(unit)
+    evidence = running[:, lasts] - (running - step)[:, firsts]
+    if kind != "smoothed":  # Take out what is still to come in the row's own series.
+        evidence -= running[:, _last_of_run(series[order])] - running + (step if kind == "predicted" else 0)
     weights = np.empty_like(step)
-    weights[:, order] = posterior.shares(
-        log_prior[:, unit[order]] + running - before - step[:, order] * (kind == "predicted")
-    )
+    weights[:, order] = posterior.shares(log_prior[:, unit] + evidence)
     parts = np.split(weights, np.cumsum([len(tracks.index) for tracks in sources])[:-1], axis=1)
     return [np.nan_to_num(law * part[..., None]) for law, part in zip(laws, parts, strict=True)]
+
+
+def _last_of_run(codes: Array) -> Array:
+    starts = run_starts(codes)
+    return np.repeat(starts[1:] - 1, np.diff(starts))
+
+
+def with_other_groups(method: Method) -> Method:
+    """Let a method by row of new data also see the fitted groups that share their random effects."""
+
+    @wraps(method)
+    def borrowing(results: "PanelResults", data: Any = None, *args: Any, **options: Any) -> Any:
+        model = results.model
+        if (
+            data is None
+            or isinstance(data, str | int)
+            or model.random_column in (None, model.options["groups"])
+        ):
+            return method(results, data, *args, **options)
+        frame = model.read_frame(data)
+        found = method(results, model.with_fitted_groups(frame), *args, **options)
+        return found.iloc[: len(frame)].set_axis(frame.index)
+
+    return cast(Method, borrowing)
 
 
 def state_probs(model: "PanelModel", params: Array, kind: str, nodes: Nodes = None) -> Array:

@@ -1,5 +1,6 @@
 """The steps after each group's last row."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,13 +8,18 @@ import pandas as pd
 
 from transmod.arrays import Array
 from transmod.data import columns
+from transmod.data.columns import Column
+from transmod.data.courses import Courses
+from transmod.data.factors import Variable
 from transmod.data.panel import Panel
+from transmod.errors import NoAnswerError
 from transmod.estimation import posterior
 from transmod.estimation.tracks import Emission
 from transmod.families import Binomial, Categorical
 from transmod.inference import chains, draws, filtering, hidden, hidden_draws, observed, scenarios
 from transmod.inference.filtering import Pass
-from transmod.inference.horizon import check_horizon
+from transmod.inference.horizon import check_horizon, read_path
+from transmod.inference.routes import course_of
 from transmod.inference.uncertainty import check_alpha
 
 if TYPE_CHECKING:
@@ -41,7 +47,7 @@ def forecast(
         Other groups to forecast, or the same groups with more rows. It may also come first.
     at, path : mapping, optional
         Future values of the covariates that change within groups: one for all steps, or one for each. Time
-        advances, and covariates that are constant in each group stay so.
+        and clocks such as age advance, from their value in ``at`` if it names them.
     alpha : float
         The level of the responses' intervals.
 
@@ -50,78 +56,119 @@ def forecast(
     DataFrame
         Indexed by group and ``step``, with each state's probability. A hidden model adds each response's mean
         and its prediction interval, as ``x``, ``x.lower`` and ``x.upper``, at the estimated parameters. Where
-        a formula lags a response they come from 2,000 seeded simulations of each group.
+        a formula lags a response they come from 2,000 seeded simulations of each group. A warning says why a
+        group has no forecast.
     """
     if not isinstance(steps, int | np.integer) and isinstance(data, int | np.integer):
         steps, data = data, steps
     check_horizon("steps", steps)
     check_alpha(alpha)
     fitted, point = results.model, results.estimate.point
-    past = fitted.panel if data is None else fitted.read_panel(columns.snapshot(data))
-    given = {
-        **{key: [value] * steps for key, value in dict(at or {}).items()},
-        **({} if path is None else dict(path.items())),
-    }
-    frame = _extended(fitted, past, steps, given)
+    past = fitted.panel if data is None else fitted.read_panel(fitted.read_frame(data))
+    fitted.check_responses(past.frame)
+    frame = _extended(fitted, past, steps, scenarios.read_setting(at), path)
     changes: dict[str, Any] = {} if fitted.is_hidden else {"gaps": "sum"}
-    model: Any = fitted.on(frame, every_row=True, **changes)
-    panel = model.sample.panel
-    rows = np.flatnonzero(panel.source >= len(past.frame))
-    labels = past.labels, pd.RangeIndex(1, steps + 1, name="step")
+    whole = frame if data is None else fitted.with_fitted_groups(frame)
+    model: Any = fitted.on(whole, every_row=True, n_past=len(past.frame), **changes)
+    source = model.sample.panel.source
+    rows = np.flatnonzero((source >= len(past.frame)) & (source < len(frame)))
+    rows = rows[np.argsort(source[rows])]
     with np.errstate(all="ignore"):
-        if not model.is_hidden:
-            return pd.DataFrame(observed.predicted(model, point)[rows], chains.crossed(*labels), model.states)
-        by_simulation = hidden_draws.feedback(model, list(model.designs))
-        table = (_simulated if by_simulation else _exact)(model, point, rows, steps, alpha)
-    return pd.DataFrame(table, chains.crossed(*labels))
+        if model.is_hidden:
+            by_simulation = hidden_draws.feedback(model, list(model.designs))
+            table = pd.DataFrame((_simulated if by_simulation else _exact)(model, point, rows, steps, alpha))
+        else:
+            table = pd.DataFrame(observed.predicted(model, point)[rows], columns=model.states)
+    _explain_unknown(model, rows[table.isna().any(axis=1)])
+    step = pd.RangeIndex(1, steps + 1, name=columns.unused_name("step", table.columns))
+    return table.set_axis(chains.crossed(past.labels, step))
 
 
-def _extended(model: "PanelModel", past: Panel, steps: int, given: dict[str, Any]) -> pd.DataFrame:
+def _explain_unknown(model: "PanelModel", rows: Array) -> None:
+    if len(rows) == 0:
+        return
+    panel, values = model.sample.panel, model.sample.values
+    row, group = rows[0], panel.group[rows[0]]
+    seen = np.flatnonzero(model.followed(panel)[panel.starts[group] : row])
+    since = np.arange(panel.starts[group] + (seen[-1] + 1 if len(seen) else 0), row + 1)
+    lacking = [
+        str(item)
+        for item in scenarios.covariates(model, list(model.designs))
+        if columns.is_missing(values[item])[since].any()
+    ]
+    reason = "its last states are not all known, or the fit knows nothing of the moves from them"
+    if lacking and len(seen):
+        reason = f"{', '.join(lacking)} is unknown at a step after its last observation"
+    warnings.warn(
+        f"{len(np.unique(panel.group[rows])):,} groups have no forecast, such as {panel.describe(row)}: "
+        f"{reason}.",
+        stacklevel=3,
+    )
+
+
+def _extended(model: "PanelModel", past: Panel, steps: int, at: scenarios.At, path: Any) -> pd.DataFrame:
     """The columns that the model reads, with rows for the future after the caller's."""
     trials = [
         item.family.trials
         for item in getattr(model, "responses", [])
         if isinstance(item.family, Binomial) and isinstance(item.family.trials, str)
     ]
-    scenarios.check_keys(model, {key: None for key in given if key not in trials}, "at or path")
+    scenarios.check_keys(model, {key: None for key in at if key not in trials}, "at")
+    path = read_path(model, path, steps, trials)
+    names = [name for name in model.used_columns if name in columns.column_names(past.frame)]
+    if unusable := [key for key in [*at, *path] if key not in names or key in model.response_columns]:
+        raise ValueError(
+            f"A forecast takes future values of covariates by their columns, which {unusable[0]!r} is not."
+        )
     group = np.repeat(np.arange(len(past.labels)), steps)
     last, ahead = past.starts[1:][group] - 1, np.tile(np.arange(steps), len(past.labels))
-    read = {
-        *trials,
-        *(
-            item.column
-            for item in scenarios.covariates(model, list(model.designs))
-            if item.kind == "value" and item.steps < steps
-        ),
-    }
-    result = {}
-    for name in (name for name in model.used_columns if name in columns.column_names(past.frame)):
-        values = past.column(name)
-        future = columns.take(values, np.full(len(group), -1))
-        if name in given:
-            if np.shape(given[name]) != (steps,):
-                raise ValueError(f"path must give {name!r} one value for each of the {steps} steps.")
-            future = columns.clean(list(given[name])).take(ahead)
-        elif name == past.time:
-            future = past.clock.times(group, past.step[last] + 1 + ahead)
-            if columns.is_missing(future).any():
-                raise ValueError(f"The times after the last {name!r} are unknown. Give them in path=.")
-        elif name in model.response_columns:
-            if model.is_hidden and any(item.column == name for item in model.designs["transition"].variables):
-                future = values.take(last)  # Only so that the tracks can be laid out. Simulation replaces it.
-        elif (
-            name != model.options.get("known_states") and (examples := past.constant_rows(values)) is not None
-        ):
-            future = columns.take(values, examples[group])
-        elif name in read:
-            raise ValueError(
+    step, courses = past.step[last] + 1 + ahead, Courses(model.courses)
+    # The least lag at which each column is read.
+    lags = dict.fromkeys(trials, 0)
+    for item in scenarios.covariates(model, list(model.designs)):
+        if item.kind == "value":
+            lags[item.column] = min(item.steps, lags.get(item.column, item.steps))
+
+    def future(name: Any, values: Column) -> Column:
+        course = course_of(model, Variable(name))
+        if name in path:
+            return scenarios.as_column(model, Variable(name), list(path[name])).take(ahead)
+        if name == past.time:
+            times = past.clock.times(group, step)
+            if columns.is_missing(times).any() or name in at:
+                raise NoAnswerError(
+                    f"The times after the last {name!r} are not known from at= or the step. Give them in "
+                    "path=."
+                )
+            return times
+        if name in at:
+            given = scenarios.constant(model, Variable(name), at[name], len(group))
+            if course.kind != "clock":
+                return given
+            elapsed = course.ruler(past, group, step) - course.ruler(past, group, step - ahead)
+            return columns.as_numbers(name, given) + course.advance(elapsed)
+        if name in model.response_columns or name == model.options.get("known_states"):
+            # Only so that the tracks can be laid out. Simulation replaces it.
+            fed_back = model.is_hidden and any(
+                item.column == name for item in model.designs["transition"].variables
+            )
+            return columns.take(values, last if fed_back else np.full(len(group), -1))
+        found = courses.at(past, name, values, group, step)
+        unknown = columns.is_missing(found) & (ahead < steps - lags.get(name, steps))
+        if unknown.any() and course.kind in ("shared", "own"):
+            raise NoAnswerError(
                 f"{name!r} changes within groups, so its future is unknown. Give it in at= or path=."
             )
-        column = columns.concatenate(values, future)
-        places = np.full(len(past.frame), -1)
-        places[past.source] = np.arange(len(past))
-        result[name] = columns.take(column, np.append(places, len(past) + np.arange(len(group))))
-    return pd.DataFrame(result, pd.RangeIndex(len(past.frame) + len(group)))
+        return found
+
+    places = np.full(len(past.frame), -1)
+    places[past.source] = np.arange(len(past))
+    places = np.append(places, len(past) + np.arange(len(group)))
+    result = {
+        name: columns.take(columns.concatenate(past.column(name), future(name, past.column(name))), places)
+        for name in names
+    }
+    return pd.DataFrame(result, pd.RangeIndex(len(places)))
 
 
 def _exact(model: "HMMPooled", params: Array, rows: Array, steps: int, alpha: float) -> dict[Any, Array]:

@@ -1,5 +1,6 @@
 """Decoding, predictions and residuals of a hidden chain."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,13 +24,18 @@ if TYPE_CHECKING:
     from transmod.models.hmm import HMMPooled
 
 
+def _with_padding(model: "HMMPooled") -> "HMMPooled":
+    return model.every_row_twin if model.rows.is_padded else model
+
+
+@filtering.with_other_groups
 def state_probs(results: "HMMPooledResults", data: Any = None, kind: str = "smoothed") -> pd.DataFrame:
     """Each row's state probabilities, given the whole track (``"smoothed"``), the track up to and including
     the row (``"filtered"``), or the track before it (``"predicted"``)."""
     if isinstance(data, str):
         data, kind = None, data
     check_choice("kind", kind, KINDS)
-    model = results.model.on(data)
+    model = _with_padding(results.model.on(data))
     probs, panel = filtering.state_probs(model, results.estimate.point, kind), model.sample.panel
     return pd.DataFrame(
         panel.to_caller(probs), panel.frame.index, pd.Index(model.states, name="state"), copy=False
@@ -57,15 +63,24 @@ def _nullable(states: Array) -> Any:
     return pd.arrays.IntegerArray(states, states < 0) if states.min() < 0 else states
 
 
+@filtering.with_other_groups
 def decode(results: "HMMPooledResults", data: Any = None) -> pd.Series:
     """The likeliest sequence of states (Viterbi), in the caller's rows, at each subject's likeliest random
     effects.
 
     A row that an emission formula's lags hold back has no state.
     """
+    model, point = results.model.on(data), results.estimate.point
+    states = _best_path(model, point)
+    if model.rows.is_padded:  # Rows without data must not pull on the others, so they only carry the path on.
+        states = _best_path(model.every_row_twin, point, np.append(states, -1)[model.sample.panel.source])
+    return pd.Series(_nullable(states), model.sample.panel.frame.index, name="state")
+
+
+def _best_path(model: "HMMPooled", point: Array, settled: Array | None = None) -> Array:
+    """States in the caller's rows. ``settled`` gives those of some panel rows, and is -1 in the others."""
     from transmod.chain.recursions import viterbi
 
-    model, point = results.model.on(data), results.estimate.point
     w, shift = model.working(point), None
     if model.layout.random:
         integrand, theta = model.integrand_at(point)
@@ -74,6 +89,9 @@ def decode(results: "HMMPooledResults", data: Any = None) -> pd.Series:
 
     def best_path(block: tuple[slice, Any]) -> tuple[Array, Array]:
         span, tracks = block
+        if settled is not None:
+            barred = np.where(model.space.allowed[settled[tracks.rows]], 0, -np.inf).T
+            tracks = replace(tracks, allowed=barred if tracks.allowed is None else barred + tracks.allowed)
         own = None if shift is None else shift._replace(effects=shift.effects[..., span])
         chain, law = tracks.prepare(w, own, 0, in_logs=True).chain, tracks.law
         log_moves = np.ascontiguousarray(np.log(chain.moves[:, :, 0].T))
@@ -86,10 +104,10 @@ def decode(results: "HMMPooledResults", data: Any = None) -> pd.Series:
             raise model.impossible(w)
         return tracks.rows, path[:, None]
 
-    states = _as_states(model, in_threads(best_path, model.likelihood.blocks))[:, 0]
-    return pd.Series(_nullable(states), model.sample.panel.frame.index, name="state")
+    return _as_states(model, in_threads(best_path, model.likelihood.blocks))[:, 0]
 
 
+@filtering.with_other_groups
 def sample_states(
     results: "HMMPooledResults", data: Any = None, *, n_draws: int = 1, rng: Any = None
 ) -> pd.DataFrame:
@@ -98,7 +116,11 @@ def sample_states(
 
     if isinstance(data, int):
         data, n_draws = None, data
-    model, point, rng = results.model.on(data), results.estimate.point, np.random.default_rng(rng)
+    model, point, rng = (
+        _with_padding(results.model.on(data)),
+        results.estimate.point,
+        np.random.default_rng(rng),
+    )
     w, pieces = model.working(point), []
     batches: list[tuple[Any, Any]] = [(block, None) for _, block in model.likelihood.blocks]
     with np.errstate(all="ignore"):
@@ -176,6 +198,7 @@ def predicted(model: "HMMPooled", params: Array, nodes: filtering.Nodes = None) 
     )
 
 
+@filtering.with_other_groups
 def pseudo_residuals(results: "HMMPooledResults", data: Any = None, *, rng: Any = None) -> pd.DataFrame:
     """Normal quantiles of each response's one-step-ahead cdf, which are independent and standard normal under
     the model. They restart in each track, and are randomised where the response is discrete or an inflated

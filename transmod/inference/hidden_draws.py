@@ -11,9 +11,19 @@ from transmod.components.responses import Response, response_column
 from transmod.data import columns
 from transmod.data.design import subset
 from transmod.data.factors import Values, Variable
+from transmod.errors import NoAnswerError
 from transmod.families import Binomial
 from transmod.inference import chains, scenarios
-from transmod.inference.draws import as_labels, draw_effects, first_laws, pick, walk_chain
+from transmod.inference.draws import (
+    Drawn,
+    as_labels,
+    dated_entries,
+    draw_effects,
+    first_laws,
+    output_rows,
+    pick,
+    walk_chain,
+)
 
 if TYPE_CHECKING:
     from transmod.models.hmm import HMMPooled
@@ -23,6 +33,7 @@ if TYPE_CHECKING:
 def feedback(model: "HMMPooled", parts: list[str]) -> list[Variable]:
     """The lags of responses in some parts' formulas."""
     found = [item for item in scenarios.covariates(model, parts) if item.column in model.response_columns]
+    found = [item for item in found if item.kind != "first" or item.steps > model.held_back]
     if any(item.kind != "value" for item in found) or (
         found and any(set(r.names) != set(r.columns(model.spec.scope)) for r in model.responses)
     ):
@@ -39,7 +50,7 @@ def draw_columns(
     law: Array | None,
     keep_missing: bool,
     rng: np.random.Generator,
-) -> dict[str, Any]:
+) -> Drawn:
     fitted: HMMPooled = results.model
     point = results.estimate.point
     own = fitted.has_data and frame is fitted.panel.frame
@@ -47,11 +58,12 @@ def draw_columns(
         model = fitted.on(None, every_row=True)
     else:
         # Lags of the responses need some value while the tracks are laid out.
+        lagged = feedback(fitted, list(fitted.designs))
         blanks = {
-            name: response.placeholder()
+            name: response.placeholder() if lagged else np.nan
             for response in fitted.responses
-            for name in response.names
-            if name not in frame and feedback(fitted, list(fitted.designs))
+            for name in response.columns(fitted.spec.scope)
+            if name not in columns.column_names(frame)
         }
         model = fitted.on(frame.assign(**blanks), every_row=True)
     rows, sample = model.rows, model.sample
@@ -63,29 +75,28 @@ def draw_columns(
     )
     states, drawn = run_forward(model, point, rows.rows, rows.starts, firsts, nodes, unit, rng, rows.spans)
     result, panel = {}, sample.panel
-    for response, values in zip(model.responses, drawn, strict=True):
-        for name, code, column in zip(response.names, response.codes, values, strict=True):
-            numbers = response.numbers(code, response_column(sample.values, code)).copy()
-            numbers[rows.rows] = np.where(np.isnan(numbers[rows.rows]) & keep_missing, np.nan, column)
-            numbers = panel.to_caller(numbers)
-            whole = response.family.discrete and not np.isnan(numbers).any()
-            result[name] = response.labelled(numbers.astype(np.int64) if whole else numbers)
     path = np.full(len(panel), -1)
     path[rows.rows] = states
+    entries = dated_entries(panel, path, model.space.exact)
+    shown = output_rows(panel, entries)
+    for response, values in zip(model.responses, drawn, strict=True):
+        # An entry shows in a response only through a mask.
+        reveals = entries[rows.rows] & (response.categories is not None) & (rows.known is None)
+        for name, code, column in zip(response.names, response.codes, values, strict=True):
+            numbers = response.numbers(code, response_column(sample.values, code)).copy()
+            unseen = np.isnan(numbers[rows.rows]) & (keep_missing | (panel.source[rows.rows] < 0))
+            numbers[rows.rows] = np.where(unseen & ~reveals, np.nan, column)
+            numbers = np.append(numbers, np.nan)[shown]
+            whole = response.family.discrete and not np.isnan(numbers).any()
+            result[name] = response.labelled(numbers.astype(np.int64) if whole else numbers)
     if rows.known is not None:
-        revealed = np.full(len(panel), -1)
-        revealed[rows.rows] = _revealed(model, states, rows.known)
+        revealed = np.full(len(panel) + 1, -1)
+        revealed[rows.rows] = np.where(entries[rows.rows], states, _revealed(model, states, rows.known))
         result[model.options["known_states"]] = as_labels(
-            [*model.states, *model.space.censored], panel, revealed, None
+            [*model.states, *model.space.censored], revealed[shown], None
         )
-    name = "state"
-    while name in {item.column for design in model.designs.values() for item in design.variables} | {
-        *result,
-        *model.response_columns,
-        *filter(lambda value: isinstance(value, str), model.options.values()),
-    }:
-        name += "_"
-    return {**result, name: as_labels(model.states, panel, path, None)}
+    name = columns.unused_name("state", [*columns.column_names(frame), *result])
+    return Drawn(panel, shown, {**result, name: as_labels(model.states, np.append(path, -1)[shown], None)})
 
 
 def _revealed(model: "HMMPooled", states: Array, known: Array) -> Array:
@@ -161,11 +172,10 @@ def run_forward(
         for response, table in zip(model.responses, drawn, strict=True):
             trials = [response.trials(values)[rows[at]]] if isinstance(response.family, Binomial) else []
             ready = np.ones(len(at), dtype=bool)
-            for column in [
-                *trials,
-                *(known[item] for item in scenarios.covariates(model, list(response.designs))),
-            ]:
+            for column in trials:
                 ready &= ~columns.is_missing(column)
+            for design in response.designs.values():
+                ready &= design.defined(known, len(at))
             if ready.any():
                 chosen = at[ready]
                 natural = _parameters(
@@ -179,7 +189,7 @@ def run_forward(
                     unit[chosen],
                 )
                 if lagged and not np.abs(natural[0]).max() < 1e18:
-                    raise ValueError(
+                    raise NoAnswerError(
                         f"Simulated {response.name!r} explodes as its lags feed back. For counts, try "
                         "lag(np.log1p(x)) in the formula."
                     )

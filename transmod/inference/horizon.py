@@ -1,7 +1,8 @@
 """Where a fitted chain is over the next steps. ``transmod.inference.quantities`` describes the shared
 arguments."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,9 +10,12 @@ import pandas as pd
 
 from transmod.arrays import Array
 from transmod.chain import summaries
-from transmod.checks import check_count, check_limit
+from transmod.checks import LIMITS, check_count, check_limit
+from transmod.data import columns
+from transmod.errors import NoAnswerError
 from transmod.inference import chains, scenarios
 from transmod.inference.chains import crossed, state_index
+from transmod.inference.routes import Route
 from transmod.inference.scenarios import At, Population, answer_at
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, OfParams
@@ -23,67 +27,113 @@ if TYPE_CHECKING:
 
 def over_steps(
     results: "PanelResults",
-    at: At,
-    path: Any,
+    route: Route,
     horizon: int,
     start: Array | None,
     summary: Callable[[list[Array]], Array],
+    *,
+    is_first: bool = False,
+    stops: Array | None = None,
 ) -> tuple[Array, OfParams]:
-    """Average a function of the (node, row, start, state) laws at each step. ``start`` is (start, history)
-    laws."""
+    """Average a function of the (node, row, start, history) laws at each step.
+
+    ``start`` is (start, history) laws, by default the groups' own. If it ``is_first`` it is the groups' first
+    state, which tells of their random effects. Whatever reaches the histories ``stops`` goes no further.
+    """
     model, space = results.model, results.model.space
-    path = _read_path(model, path, horizon)
-    modelled = start is None and model.is_hidden
-    parts = ["transition", *(["initial"] if modelled and "initial" in model.designs else [])]
-    variables = scenarios.covariates(model, parts)
-    clocked = [
+    first_part = "initial" if "initial" in model.designs else "transition"
+    is_drawn = start is None and model.is_hidden
+    has_effects = model.initial != "conditional" and bool(model.designs[first_part].formula.random)
+    informs = is_first and has_effects and not is_drawn
+    of_moves = scenarios.covariates(model, ["transition"])
+    of_start = scenarios.covariates(model, [first_part]) if is_drawn or informs else []
+    from_history = [
         item
-        for item in scenarios.timed(model, scenarios.covariates(model, ["transition"]))
-        if scenarios.key_for(item, path) is None
+        for item in of_moves
+        if is_first
+        and model.lags
+        and item[:2] == (model.endog_names, "first")
+        and not scenarios.key_for(item, route.at)
     ]
-    extras = ["history"] * (start is None and not modelled) + ["clock"] * bool(
-        clocked and clocked[0].column not in at
+    of_moves = [item for item in of_moves if item not in from_history]
+    rows = route.population(
+        [*of_moves, *of_start], 0 if of_start else 1, ["history"] if start is None and not is_drawn else []
     )
-    # A path's first value stands in for the start only where nothing else reads it.
-    begun = {
-        key: next(iter(route))
-        for key, route in path.items()
-        if not modelled and not any(item.column == key and item.steps for item in variables)
-    }
-    rows = scenarios.population(model, variables, {**begun, **at}, "first", extras)
-    nodes, weights = scenarios.prior_nodes(model, parts)
-    n_tables = horizon if path or clocked else 1
+    if start is not None and (from_history or informs):
+        rows = _with_each_start(rows, start[0])
+    nodes, weights = scenarios.prior_nodes(
+        model, ["transition", *([first_part] if is_drawn or informs else [])]
+    )
+    n_tables = horizon if any(map(route.varies, of_moves)) else 1
 
     def prepare(some: Population) -> OfParams:
-        values = scenarios.by_step(model, some, at, path, horizon) if path or clocked else some.values
+        values = route.values(of_moves, some, range(1, n_tables + 1))
+        for item in from_history:
+            states = space.histories[np.tile(some.extras["history"], n_tables), item.steps - 1]
+            values[item] = columns.categorical(states, space.labels, ordered=True)
         probs = chains.transitions(model, values, n_tables * len(some), nodes)
-        firsts = chains.first_histories(model, some.values, len(some), nodes) if modelled else None
+        if is_drawn or informs:
+            firsts = chains.first_histories(model, route.values(of_start, some, range(1)), len(some), nodes)
+        law = (
+            np.eye(len(space.histories))[some.extras["history"], None] if "history" in some.extras else start
+        )
 
         def of_params(params: Array) -> Array:
             tables = probs(params)
             tables = np.ascontiguousarray(
                 tables.reshape(len(tables), n_tables, len(some), *tables.shape[2:]).swapaxes(0, 1)
             )
-            if firsts is not None:
-                law = firsts(params)[:, :, None]
-            else:
-                law = (
-                    start
-                    if start is not None
-                    else (some.extras["history"][:, None, None] == np.arange(len(space.histories))).astype(
-                        float
-                    )
-                )
-            laws = []
+            if stops is not None:
+                tables[..., stops, :] = 0
+            laws: list[Any] = [firsts(params)[:, :, None] if is_drawn else law]
+            if informs:
+                evidence = firsts(params)[:, :, None] + 1e-300
+                laws[0] = laws[0] * evidence / np.tensordot(weights, evidence, 1)
             for step in range(horizon):
-                law = summaries.advance(law, tables[min(step, n_tables - 1)])
-                laws.append(law)
-            return summary(laws)
+                laws.append(summaries.advance(laws[-1], tables[min(step, n_tables - 1)]))
+            return summary(laws[1:])
 
         return of_params
 
     return scenarios.average(
         results, rows, weights, prepare, len(space.histories) * (len(space) * n_tables + horizon)
+    )
+
+
+def _with_each_start(rows: Population, law: Array) -> Population:
+    histories = np.flatnonzero(law)
+    copies = rows.take(np.tile(np.arange(len(rows)), len(histories)))
+    history = np.repeat(histories, len(rows))
+    return replace(
+        copies, weights=copies.weights * law[history], extras={**copies.extras, "history": history}
+    )
+
+
+def until_reached(results: "PanelResults", at: At, sources: Array, ends: Array) -> tuple[Array, OfParams]:
+    """For a chain with a clock, the (source, end) probabilities of first reaching each set of histories,
+    given as (history, end) marks, followed by each source's steps times the probability of arriving at that
+    step."""
+    route, starts, stops = (
+        Route(results.model, at, {}),
+        np.eye(len(sources))[sources],
+        np.asarray(ends.any(axis=1)),
+    )
+
+    def arrivals(laws: list[Array]) -> Array:
+        by_step = np.array(laws) @ ends
+        timed = np.tensordot(np.arange(1, len(laws) + 1), by_step.sum(axis=-1), 1)
+        return np.concatenate([by_step.sum(axis=0).reshape(*timed.shape[:2], -1), timed], axis=-1)
+
+    horizon, before, n_shares = 64, None, len(starts) * ends.shape[1]
+    while horizon <= LIMITS["steps of horizon"]:
+        value, function = over_steps(results, route, horizon, starts, arrivals, stops=stops)
+        reached = value[:n_shares].reshape(len(starts), -1).sum(axis=1)
+        if (reached > 1 - 1e-9).all() or (before is not None and (reached - before <= 1e-9 * before).all()):
+            return value, function
+        horizon, before = 2 * horizon, reached
+    raise NoAnswerError(
+        f"As its clocks advance, the chain is still arriving after {horizon // 2:,} steps. Use occupancy() "
+        "or time_in_state() over a horizon."
     )
 
 
@@ -94,13 +144,13 @@ def check_horizon(option: str, steps: Any) -> int:
     return int(steps)
 
 
-def _read_path(model: "PanelModel", path: Any, horizon: int) -> At:
+def read_path(model: "PanelModel", path: Any, horizon: int, also: Container[str] = ()) -> At:
     path = {} if path is None else dict(path.items()) if isinstance(path, Mapping | pd.DataFrame) else None
     if path is None or any(
         np.shape(route) != (horizon,) or pd.isna(np.asarray(route)).any() for route in path.values()
     ):
         raise ValueError(f"path must give each of its covariates one value for each of the {horizon} steps.")
-    scenarios.check_keys(model, path, "path")
+    scenarios.check_keys(model, {key: None for key in path if key not in also}, "path")
     return dict(path)
 
 
@@ -161,24 +211,33 @@ def occupancy(
     ``state``.
 
     ``start`` is a state, a tuple of states (oldest first) or a law. By default it is the groups' own first
-    states, which for a hidden chain is their fitted law. Terms in time advance, from the time of the first
-    move if ``at`` names one. ``path`` gives other covariates by step.
+    states, which for a hidden chain is their fitted law. With random effects it also sets ``first(y)``, and
+    informs the effects. Time and clocks such as age advance, from their value at the first move if ``at``
+    names one. Other covariates are each group's own, unless ``at`` holds them or ``path`` gives them by step.
     """
-    model, law = results.model, read_start(results.model, start)
-    index = crossed(pd.RangeIndex(1, check_horizon("horizon", horizon) + 1, name="step"), state_index(model))
+    law, path = (
+        read_start(results.model, start),
+        read_path(results.model, path, check_horizon("horizon", horizon)),
+    )
+    return answer_at(
+        results,
+        lambda one: occupied(results, Route(results.model, one, path), horizon, law),
+        at,
+        contrast,
+        options,
+    )
+
+
+def occupied(results: "PanelResults", route: Route, horizon: int, law: Array | None) -> Answer:
+    model = results.model
+    index = crossed(pd.RangeIndex(1, horizon + 1, name="step"), state_index(model))
 
     def summary(laws: list[Array]) -> Array:
         return summaries.by_state(np.concatenate(laws, axis=2), len(model.space)).reshape(
             *laws[0].shape[:2], -1
         )
 
-    return answer_at(
-        results,
-        lambda one: Answer(index, *over_steps(results, one, path, horizon, law, summary), 0.0, 1.0),
-        at,
-        contrast,
-        options,
-    )
+    return Answer(index, *over_steps(results, route, horizon, law, summary, is_first=True), 0.0, 1.0)
 
 
 def time_in_state(
@@ -194,7 +253,7 @@ def time_in_state(
     """The expected number of steps 1 to ``horizon`` spent in each state: ``occupancy`` summed over the
     steps."""
     model, law = results.model, read_start(results.model, start)
-    check_horizon("horizon", horizon)
+    path = read_path(model, path, check_horizon("horizon", horizon))
 
     def summary(laws: list[Array]) -> Array:
         return summaries.by_state(sum(laws[1:], laws[0])[:, :, 0], len(model.space))
@@ -202,7 +261,10 @@ def time_in_state(
     return answer_at(
         results,
         lambda one: Answer(
-            state_index(model), *over_steps(results, one, path, horizon, law, summary), 0.0, float(horizon)
+            state_index(model),
+            *over_steps(results, Route(model, one, path), horizon, law, summary, is_first=True),
+            0.0,
+            float(horizon),
         ),
         at,
         contrast,

@@ -10,13 +10,15 @@ from scipy import special, stats
 
 from transmod.arrays import Array, distinct_rows
 from transmod.checks import check_choice, check_count, check_options
+from transmod.errors import FitError, NoAnswerError
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.optimise import newton
 from transmod.estimation.rows import Counts
 from transmod.inference.nesting import Nesting, nest
 from transmod.inference.resampling import Task, replicate
+from transmod.inference.simulation import simulated_frame
 from transmod.inference.tables import LRTest
-from transmod.inference.wald import wald_statistic
+from transmod.inference.wald import Wald, joint_test
 
 if TYPE_CHECKING:
     from transmod.models.results import PanelResults
@@ -63,16 +65,22 @@ def embedded_start(full: "PanelResults", restricted: "PanelResults", nesting: Ne
 
 def at_least(full: "PanelResults", restricted: "PanelResults", nesting: Nesting) -> "PanelResults":
     """A full fit below the restricted one is at a local maximum, so climb again from the restricted fit."""
-    if full.llf >= restricted.llf - 1e-6 - 0.02 * bool(full.model.layout.random):
+    least = restricted.llf - 1e-6 - 0.02 * bool(full.model.layout.random)
+    if full.llf >= least:
         return full
     try:
         again = full.refit(full.model, embedded_start(full, restricted, nesting), n_starts=1)
-    except ValueError:  # From there the climb ends at no proper maximum, so the one in hand is the best.
-        return full
+    except FitError:
+        again = full
+    if again.llf < least - 0.05:
+        raise FitError(
+            f"The larger fit stays below the smaller, at {max(again.llf, full.llf):.2f} against "
+            f"{restricted.llf:.2f}, so it has no proper maximum to test. Raise n_starts, or use fewer terms."
+        )
     return again if again.llf > full.llf else full
 
 
-def wald_between(full: "PanelResults", nesting: Nesting) -> tuple[float, float, int]:
+def wald_between(full: "PanelResults", nesting: Nesting) -> Wald:
     """The Wald test that the full fit's coefficients lie in the restricted model."""
     inside = nesting.directions.T @ nesting.embedding
     axes, lengths, _ = np.linalg.svd(inside[:, :-1])
@@ -86,8 +94,7 @@ def wald_between(full: "PanelResults", nesting: Nesting) -> tuple[float, float, 
         root=to_z @ estimate.root[:size],
         flat=to_z @ estimate.flat[:size],
     )
-    statistic, df = wald_statistic(in_z, outside, outside @ nesting.embedding[:, -1])
-    return statistic, float(stats.chi2.sf(statistic, max(df, 1))), df
+    return joint_test(full, in_z, outside, outside @ nesting.embedding[:, -1])
 
 
 def lr_test(
@@ -100,7 +107,7 @@ def lr_test(
     """``terms`` are those of the full transition formula that are tested, by default the ones that it
     adds."""
     if reason := refusal(full) or refusal(restricted):
-        raise ValueError(reason)
+        raise NoAnswerError(reason)
     nesting = nesting or nest(full, restricted)
     full = at_least(full, restricted, nesting)
     statistic = max(2 * (full.llf - restricted.llf), 0.0)
@@ -211,7 +218,7 @@ def _simulated(
     found = replicate(task, options.n_sim, options.rng, options.n_jobs, options.progress, title)
     draws = [draw for draw in found if draw is not None]
     if len(draws) < options.n_sim / 2:
-        raise ValueError(
+        raise FitError(
             "Most simulated data sets could not be fitted. Use method='asymptotic', or a simpler model."
         )
     return np.array(draws)
@@ -290,15 +297,7 @@ def _redrawn_statistic(
 def _refitted_statistic(
     full: "PanelResults", restricted: "PanelResults", _: int, rng: np.random.Generator
 ) -> float:
-    data = restricted.simulate(rng=rng)
-    if extra := [
-        name for name in full.model.used_columns if name not in data and name not in data.index.names
-    ]:
-        data = (
-            data.join(full.model.panel.frame[extra])
-            if len(data) != len(full.model.panel.frame)
-            else data.assign(**{str(name): full.model.panel.frame[name].array for name in extra})
-        )
+    data = simulated_frame(restricted, None, None, rng, like=full.model)
     small = restricted.refit(
         restricted.model.on(data, refit=True),
         restricted.estimate.pulled_back,

@@ -7,6 +7,7 @@ import numpy as np
 
 from transmod.arrays import Array, distinct_rows
 from transmod.components.views import View
+from transmod.errors import NoAnswerError
 from transmod.estimation.basis import eigen
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.predictors import add_at, gram
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from transmod.models.results import PanelResults
 
 
-class NotNested(ValueError):
+class NotNested(NoAnswerError):
     """Two fits have no likelihood-ratio test."""
 
 
@@ -40,6 +41,12 @@ def check_comparable(full: Any, restricted: Any) -> None:
         raise ValueError(
             f"The fits are of different outcomes or kinds of model ({full.endog_names!r} and "
             f"{restricted.endog_names!r}), so their likelihoods cannot be compared."
+        )
+    if {full.states[state] for state in full.space.exact} != {
+        restricted.states[state] for state in restricted.space.exact
+    }:
+        raise ValueError(
+            "The fits date different entries, so they are of different data. Give both the same exact=."
         )
     if full.is_hidden:
         if [item.codes for item in full.responses] != [item.codes for item in restricted.responses]:

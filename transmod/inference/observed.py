@@ -78,30 +78,51 @@ def _observed_rows(results: "MarkovLogitResults", data: Any) -> tuple["MarkovLog
     return model, rows, codes[rows], probs[rows]
 
 
+@filtering.with_other_groups
 def residuals(
     results: "MarkovLogitResults", data: Any = None, kind: str = "pearson"
 ) -> pd.Series | pd.DataFrame:
-    """``"pearson"`` or ``"deviance"`` residuals of the one-step predictions, in the caller's rows.
+    """``"pearson"``, ``"response"`` or ``"deviance"`` residuals of the one-step predictions, in the caller's
+    rows.
 
-    With more than two states, Pearson residuals have a column for each. Deviance residuals carry the sign of
+    With more than two states, the first two have a column for each. Deviance residuals carry the sign of
     the observed state's distance from the expected one, if the states are two or ordered.
     """
     model, rows, codes, probs = _observed_rows(results, data)
     panel, size = model.sample.panel, len(model.space)
     with np.errstate(all="ignore"):
-        if kind == "pearson":
+        if kind in ("pearson", "response"):
             gaps = np.eye(size)[codes] - probs
-            values = panel.to_caller(np.where(gaps == 0, 0, gaps / np.sqrt(probs * (1 - probs))), rows)
+            values = panel.to_caller(
+                np.where(gaps == 0, 0, gaps / (np.sqrt(probs * (1 - probs)) if kind == "pearson" else 1)),
+                rows,
+            )
             if size > 2:
                 return pd.DataFrame(values, panel.frame.index, pd.Index(model.states, name="state"))
             return pd.Series(values[:, 1], panel.frame.index, name=model.outcome)
         if kind != "deviance":
             raise ValueError(
-                f"kind must be 'pearson' or 'deviance', not {kind!r}. See also pseudo_residuals()."
+                f"kind must be 'pearson', 'response' or 'deviance', not {kind!r}. See also "
+                "pseudo_residuals()."
             )
         sign = np.where(codes < probs @ np.arange(size), -1, 1) if size == 2 or model.is_ordinal else 1
         values = sign * np.sqrt(-2 * np.log(np.minimum(probs[np.arange(len(rows)), codes], 1)))
     return pd.Series(panel.to_caller(values, rows), panel.frame.index, name=model.outcome)
+
+
+def pred_table(results: "MarkovLogitResults", threshold: float = 0.5) -> Array:
+    """Counts of each observed state (rows) by the predicted one (columns).
+
+    Of two states the second is predicted where its probability is over ``threshold``, and of more the
+    likeliest.
+    """
+    model, rows, codes, probs = _observed_rows(results, None)
+    size = len(model.space)
+    if size > 2 and threshold != 0.5:
+        raise ValueError("threshold is for two states. Of more, the likeliest is predicted.")
+    guesses = probs.argmax(axis=1) if size > 2 else probs[:, 1] > threshold
+    weights = model.sample.weights.frequency[model.sample.panel.group[rows]]
+    return np.bincount(codes * size + guesses, weights, size**2).reshape(size, size)
 
 
 def normal_scores(lower: Array, upper: Array, rng: np.random.Generator) -> Array:
@@ -111,6 +132,7 @@ def normal_scores(lower: Array, upper: Array, rng: np.random.Generator) -> Array
     )
 
 
+@filtering.with_other_groups
 def pseudo_residuals(results: "MarkovLogitResults", data: Any = None, *, rng: Any = None) -> pd.DataFrame:
     """Randomised quantile residuals of the one-step predictions, which are standard normal under the
     model."""
@@ -123,35 +145,51 @@ def pseudo_residuals(results: "MarkovLogitResults", data: Any = None, *, rng: An
     return pd.DataFrame({model.outcome: panel.to_caller(scores, rows)}, panel.frame.index)
 
 
+def _counted_rows(results: "MarkovLogitResults") -> tuple["MarkovLogit", Array, Array, Array]:
+    """The rows that say something of their state, with the (row, state) shares that they show and
+    predictions.
+
+    Counting the deaths at a missed step without those who survived it would show an excess. So a row that
+    allows several states is shared among them as the model expects.
+    """
+    model = results.model.on(None, every_row=True)
+    with np.errstate(all="ignore"):
+        probs, rows = predicted(model, results.estimate.point), model.rows
+        allowed = model.space.allowed[rows.codes]
+        allowed[np.ix_(np.flatnonzero(rows.living), model.space.exact)] = False
+        shares = np.where(allowed.sum(axis=1, keepdims=True) > 1, probs * allowed, allowed)
+        shares /= shares.sum(axis=1, keepdims=True)
+    kept = np.flatnonzero(
+        ((rows.codes >= 0) | rows.living) & ~rows.absorbed & ~np.isnan(probs + shares).any(axis=1)
+    )
+    return model, kept, shares[kept], probs[kept]
+
+
 def _against_expected(
-    results: "MarkovLogitResults",
-    model: "MarkovLogit",
-    rows: Array,
-    cells: Array,
-    labels: pd.Index,
-    name: str,
-    codes: Array,
-    probs: Array,
+    model: "MarkovLogit", rows: Array, cells: Array, index: pd.MultiIndex, shares: Array, probs: Array
 ) -> pd.DataFrame:
-    weights, size = results.model.sample.weights.frequency[model.sample.panel.group[rows]], len(model.space)
-    observed = np.bincount(cells * size + codes, weights, len(labels) * size)
-    expected, variance = (
-        np.column_stack([np.bincount(cells, weights * column, len(labels)) for column in table.T]).ravel()
-        for table in (probs, probs * (1 - probs))
+    given, group = model.sample.weights, model.sample.panel.group[rows]
+    weights = given.group[group] * given.scale * (1 if given.row is None else given.row[rows])
+    squares = weights**2 / np.maximum(given.frequency[group], 1e-300)
+    # A row that is shared out varies less, by the variance that is left within it.
+    spread = squares[:, None] * (probs * (1 - probs) - shares * (1 - shares))
+    observed, expected, variance = (
+        np.column_stack(
+            [np.bincount(cells, column, len(index) // probs.shape[1]) for column in table.T]
+        ).ravel()
+        for table in (weights[:, None] * shares, weights[:, None] * probs, spread)
     )
     z = (observed - expected) / np.sqrt(np.where(variance > 1e-12, variance, np.nan))
-    return pd.DataFrame(
-        {"observed": observed, "expected": expected, "z": z},
-        crossed(labels, pd.Index(model.states, name=name)),
-    )
+    return pd.DataFrame({"observed": observed, "expected": expected, "z": z}, index)
 
 
 def expected_transitions(results: "MarkovLogitResults", order: int = 1) -> pd.DataFrame:
     """Observed and expected counts of each move, with their standardised difference ``z``.
 
-    An ``order`` above the model's shows where a longer history matters.
+    An ``order`` above the model's shows where a longer history matters. Weights count, and a step that is
+    known only to be in a set of states is shared among them.
     """
-    model, rows, codes, probs = _observed_rows(results, None)
+    model, rows, shares, probs = _counted_rows(results)
     space, panel = type(model.space)(model.states, order, model.space.permitted, {}), model.sample.panel
     earlier = np.array(
         [columns.take(model.rows.codes, panel.earlier(lag))[rows] for lag in range(order, 0, -1)]
@@ -161,16 +199,19 @@ def expected_transitions(results: "MarkovLogitResults", order: int = 1) -> pd.Da
         np.ravel_multi_index(earlier[:, known].astype(int), (len(space),) * order), return_inverse=True
     )
     labels = pd.Index([space.history_label(history) for history in found], name="from", tupleize_cols=False)
-    return _against_expected(results, model, rows[known], cells, labels, "to", codes[known], probs[known])
+    index = crossed(labels, pd.Index(model.states, name="to"))
+    return _against_expected(model, rows[known], cells, index, shares[known], probs[known])
 
 
 def prevalence(results: "MarkovLogitResults") -> pd.DataFrame:
     """Observed and expected counts in each state at each time, among the subjects still followed.
 
-    The expected counts add up the one-step predictions.
+    The expected counts add up the one-step predictions. Rows are counted as in ``expected_transitions``.
     """
-    model, rows, codes, probs = _observed_rows(results, None)
+    model, rows, shares, probs = _counted_rows(results)
     panel = model.sample.panel
     times = columns.as_levels(panel.times().take(rows)).remove_unused_categories()
-    labels = pd.Index(times.categories.tolist(), name=panel.time or "step")
-    return _against_expected(results, model, rows, times.codes.astype(int), labels, "state", codes, probs)
+    index = crossed(
+        pd.Index(times.categories.tolist(), name=panel.time or "step"), pd.Index(model.states, name="state")
+    )
+    return _against_expected(model, rows, times.codes.astype(int), index, shares, probs)

@@ -1,6 +1,6 @@
 """Simulate an observed chain."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,19 @@ from transmod.components.sample import Units, Weights
 from transmod.data import columns
 from transmod.data.design import subset
 from transmod.data.panel import Panel
-from transmod.data.variables import PanelValues
+from transmod.errors import NoAnswerError
 from transmod.inference import chains, scenarios
-from transmod.inference.draws import as_labels, draw_effects, first_laws, panel_of, pick, walk_chain
+from transmod.inference.draws import (
+    Drawn,
+    as_labels,
+    dated_entries,
+    draw_effects,
+    first_laws,
+    output_rows,
+    panel_of,
+    pick,
+    walk_chain,
+)
 from transmod.threads import in_threads
 
 if TYPE_CHECKING:
@@ -26,21 +36,21 @@ def draw_columns(
     law: Array | None,
     keep_missing: bool,
     rng: np.random.Generator,
-) -> dict[str, Any]:
+) -> Drawn:
     model: MarkovLogit = results.model
     space, point, name, depth = model.space, results.estimate.point, model.outcome, model.space.depth
     panel = panel_of(model, frame)
     has_outcome = name in columns.column_names(frame)
     given = space.codes(name, panel.column(name), panel) if has_outcome else np.full(len(panel), -1)
     if (absent := panel.absent_steps()).any() or (keep_missing and given.min() < 0):
-        panel = panel.filled(absent, (given < 0) & keep_missing)
+        panel = panel.filled(absent, (given < 0) & keep_missing, model.filler)
         given = np.append(given, -1)[np.where(panel.source >= 0, np.cumsum(panel.source >= 0) - 1, -1)]
     n_groups, everyone = len(panel.labels), np.ones(len(panel.labels))
     units = Units.read(
         panel, model.random_column, Weights(everyone, everyone, None, 1.0), np.flatnonzero(panel.source >= 0)
     )
     nodes = draw_effects(model, len(units.labels), rng)
-    values = PanelValues(panel, model.spec.scope)
+    values = model.values_in(panel)
 
     heads, firsts = _beginnings(model, panel, given, law is None and model.initial == "conditional")
     if depth and (lacking := np.flatnonzero(firsts < 0)).size:
@@ -52,9 +62,10 @@ def draw_columns(
         inside = heads + step < panel.starts[1:]
         codes[heads[inside] + step] = space.histories[firsts[inside], step]
     values.outcomes[name], values.entry = columns.categorical(codes, space.labels, ordered=True), heads
+    values.held_back = np.arange(len(panel)) < (heads + depth)[panel.group]
 
     variables = scenarios.covariates(model, ["transition"])
-    moving, source = _moves(panel, heads + depth, values.present(variables))
+    moving, source = _moves(panel, heads + depth, values.usable(model.designs["transition"], model.lags))
     uniforms = rng.random(len(panel))
 
     def walk_groups(groups: Array) -> None:
@@ -77,7 +88,7 @@ def draw_columns(
             starts, np.maximum(firsts[panel.group[rows[opens]]], 0), probs, index, uniforms[rows][index]
         )
         if path.min() < 0:
-            raise ValueError(chains.unknown_row_message(model, path[np.argmin(path) - 1]))
+            raise NoAnswerError(chains.unknown_row_message(model, path[np.argmin(path) - 1]))
         codes[rows] = np.delete(path, starts[:-1]) % len(space)
 
     size = max(400_000 // (len(space.histories) * len(space)), 1)
@@ -85,16 +96,14 @@ def draw_columns(
     in_threads(
         walk_groups, np.split(np.arange(n_groups), np.flatnonzero(np.diff(panel.starts[:-1] // size)) + 1)
     )
+    entries = dated_entries(panel, codes, space.exact)
     if keep_missing:
-        codes = np.where((given >= len(space)) & space.allowed[given, codes] | (given < 0), given, codes)
-    return {
-        name: as_labels(
-            [*space.labels, *space.censored],
-            panel,
-            codes,
-            columns.read(frame, name).dtype if has_outcome else None,
-        )
-    }
+        hidden = (given >= len(space)) & space.allowed[given, codes] | (given < 0)
+        codes = np.where(hidden & ~entries, given, codes)
+    rows, dtype = output_rows(panel, entries), columns.read(frame, name).dtype if has_outcome else None
+    return Drawn(
+        panel, rows, {name: as_labels([*space.labels, *space.censored], np.append(codes, -1)[rows], dtype)}
+    )
 
 
 def _beginnings(model: "MarkovLogit", panel: Panel, given: Array, keep_first: bool) -> tuple[Array, Array]:

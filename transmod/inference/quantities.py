@@ -11,7 +11,7 @@ Every function here is a method of the results. They share these arguments:
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,13 +19,16 @@ import pandas as pd
 
 from transmod.arrays import Array
 from transmod.chain import summaries
+from transmod.data.factors import Variable
+from transmod.errors import NoAnswerError
 from transmod.estimation import posterior
 from transmod.inference import chains, scenarios
 from transmod.inference.chains import crossed, history_index, state_index
-from transmod.inference.horizon import check_horizon, over_steps
+from transmod.inference.horizon import check_horizon, over_steps, read_path, until_reached
+from transmod.inference.routes import Route, changing, course_of
 from transmod.inference.scenarios import At, Population, answer_at
 from transmod.inference.tables import Table
-from transmod.inference.uncertainty import Answer, OfParams
+from transmod.inference.uncertainty import Answer, Intervals, OfParams
 
 if TYPE_CHECKING:
     from transmod.models.base import PanelModel
@@ -58,15 +61,14 @@ def one_step(results: "PanelResults", at: At) -> Answer:
     return Answer(crossed(history_index(model, listed), state_index(model, "to")), value, function, 0.0, 1.0)
 
 
-def _warn_of_unknown_rows(model: "PanelModel", estimates: Array) -> None:
-    unknown = (
-        np.isnan(estimates).reshape(-1, model.space.possible.sum(), len(model.space)).all(axis=2).any(axis=0)
-    )
-    if unknown.any():
-        warnings.warn(
-            chains.unknown_row_message(model, np.flatnonzero(model.space.possible)[np.argmax(unknown)]),
-            stacklevel=3,
-        )
+def unknown_rows(model: "PanelModel", table: Table) -> list[str]:
+    """Why a row of one-step probabilities is NaN, if one is."""
+    shape = -1, model.space.possible.sum(), len(model.space)
+    unknown = np.isnan(table["estimate"].to_numpy()).reshape(shape).all(axis=2).any(axis=0)
+    return [
+        chains.unknown_row_message(model, history)
+        for history in np.flatnonzero(model.space.possible)[unknown][:1]
+    ]
 
 
 def _known_histories(results: "PanelResults", at: At) -> Array:
@@ -74,7 +76,7 @@ def _known_histories(results: "PanelResults", at: At) -> Array:
     model = results.model
     if model.space.depth <= 1 or model.is_hidden:
         return model.space.possible
-    rows = scenarios.population(model, scenarios.covariates(model, ["transition"]), at, "first")
+    rows = scenarios.population(model, scenarios.covariates(model, ["transition"]), at, "moves")
     design = model.history_design(rows.sample(1).values, 1)[0]
     return np.asarray(model.space.possible & ~np.isnan(design).any(axis=(1, 2)))
 
@@ -94,26 +96,36 @@ def transition_probs(
     fitted rows, and more over the groups' first rows. A row that the data say nothing about is NaN, with a
     warning.
     """
-    if check_horizon("steps", steps) == 1 and path is None:
-        if (
-            at is None
-            and contrast is None
-            and not options
-            and (kept := results.kept("transition_probs")) is not None
-        ):
-            return kept
-        table = answer_at(results, lambda one: one_step(results, one), at, contrast, options)
-        _warn_of_unknown_rows(results.model, table["estimate"].to_numpy())
-        return table
-    return answer_at(results, lambda one: _several_steps(results, one, path, steps), at, contrast, options)
+    return _transition_table(results, at, steps, path, contrast, Intervals.read(options))
 
 
-def _several_steps(results: "PanelResults", at: At, path: Any, steps: int) -> Answer:
-    model, known = results.model, _known_histories(results, at)
+def _transition_table(
+    results: "PanelResults", at: Any, steps: int, path: Any, contrast: Any, intervals: Intervals
+) -> Table:
+    if check_horizon("steps", steps) > 1 or path is not None:
+        path = read_path(results.model, path, steps)
+        return answer_at(
+            results, lambda one: _several_steps(results, one, path, steps), at, contrast, intervals
+        )
+    table = matrix_table(results, at, contrast, intervals)
+    for message in unknown_rows(results.model, table):
+        warnings.warn(message, stacklevel=3)
+    return table
+
+
+def matrix_table(results: "PanelResults", at: Any, contrast: Any, intervals: Intervals) -> Table:
+    """``transition_probs`` for one step, without its warning."""
+    if at is None and contrast is None and (kept := results.kept("transition_probs", intervals)) is not None:
+        return kept
+    return answer_at(results, lambda one: one_step(results, one), at, contrast, intervals)
+
+
+def _several_steps(results: "PanelResults", at: At, path: At, steps: int) -> Answer:
+    model = results.model
+    known = _known_histories(results, {**{key: next(iter(route)) for key, route in path.items()}, **at})
     value, function = over_steps(
         results,
-        at,
-        path,
+        Route(model, at, path),
         steps,
         np.eye(len(known))[known],
         lambda laws: summaries.by_state(laws[-1], len(model.space)).reshape(*laws[-1].shape[:2], -1),
@@ -140,20 +152,11 @@ def transition_matrix(
         if steps != 1 or path is not None:
             raise ValueError("group= gives the matrix of one step.")
         return _own_matrix(results, group, at or {})
-    if (
-        (at is None or (isinstance(at, Mapping) and not any(map(np.ndim, at.values()))))
-        and steps == 1
-        and path is None
-        and model.has_data
-        and not results.estimate.flat.size
-    ):
-        scenarios.check_keys(model, at or {}, "at")
-        with np.errstate(all="ignore"):  # Without errors this is far quicker.
-            answer = one_step(results, at or {})
-        _warn_of_unknown_rows(model, answer.value)
-        estimates = pd.Series(answer.value, answer.index)
-    else:
-        estimates = transition_probs(results, at, steps, path=path)["estimate"]
+    return as_matrix(model, _transition_table(results, at, steps, path, None, Intervals(wanted=False)))
+
+
+def as_matrix(model: "PanelModel", table: Table) -> pd.DataFrame:
+    estimates = table["estimate"]
     size = len(model.space)
     return pd.DataFrame(
         estimates.to_numpy().reshape(-1, size),
@@ -168,12 +171,8 @@ def initial_probs(results: "PanelResults", at: Any = None, *, contrast: Any = No
     Where the fit conditions on first states, these are their observed shares with binomial errors.
     """
     model, space = results.model, results.model.space
-    if (
-        at is None
-        and contrast is None
-        and not options
-        and (kept := results.kept("initial_probs")) is not None
-    ):
+    intervals = Intervals.read(options)
+    if at is None and contrast is None and (kept := results.kept("initial_probs", intervals)) is not None:
         return kept
     first_state = np.eye(len(space))[space.histories[:, -1 if model.is_hidden else 0]]
 
@@ -190,7 +189,13 @@ def initial_probs(results: "PanelResults", at: Any = None, *, contrast: Any = No
             weights, counts = model.sample.weights.group[groups], model.sample.weights.frequency[groups]
             size = weights.sum() ** 2 / (weights**2 / np.maximum(counts, 1e-300)).sum()
             return Answer(
-                state_index(model), shares, lambda _: shares, 0.0, 1.0, np.sqrt(shares * (1 - shares) / size)
+                state_index(model),
+                shares,
+                lambda _: shares,
+                0.0,
+                1.0,
+                np.sqrt(shares * (1 - shares) / size),
+                size=size,
             )
         part = "initial" if "initial" in model.designs else "transition"
         rows = scenarios.population(model, scenarios.covariates(model, [part]), one, "initial")
@@ -207,19 +212,42 @@ def initial_probs(results: "PanelResults", at: Any = None, *, contrast: Any = No
             1.0,
         )
 
-    return answer_at(results, question, at, contrast, options)
+    return answer_at(results, question, at, contrast, intervals)
+
+
+def _check_named(model: "PanelModel", at: At, what: str, variables: list[Variable]) -> None:
+    if names := list(dict.fromkeys(item.column for item in variables if scenarios.key_for(item, at) is None)):
+        setting = ", ".join(f"{name!r}: value" for name in names)
+        raise NoAnswerError(
+            f"The chain changes with time, through {', '.join(map(repr, names))}, so it has no {what}. Use "
+            f"occupancy(), or name one matrix with at={{{setting}}}."
+        )
+
+
+def _has_clock(model: "PanelModel", at: At, what: str) -> bool:
+    """Clocks can advance for ever. Any other covariate that changes must be held."""
+    others = [item for item in changing(model) if course_of(model, item).kind != "clock"]
+    _check_named(model, at, what, others)
+    return any(
+        Route(model, at, {}).varies(item)
+        for item in changing(model)
+        if item not in others and not _is_label(model, item, at)
+    )
+
+
+def _is_label(model: "PanelModel", variable: Variable, at: At) -> bool:
+    """A clock with an effect for each of its values cannot advance past the data, so ``at`` holds it."""
+    design = model.designs["transition"]
+    coded = (design.factors[code] for code in design.learned["levels"])
+    return scenarios.key_for(variable, at) is not None and any(
+        factor.takes_labels and variable in factor.variables for factor in coded
+    )
 
 
 def _long_run(
     results: "PanelResults", at: At, what: str, summary: Callable[[Array], Array]
 ) -> tuple[Array, OfParams]:
-    model = results.model
-    for variable in scenarios.timed(model, scenarios.covariates(model, ["transition"])):
-        if variable.column not in at:
-            raise ValueError(
-                f"The chain changes with time, through {variable.column!r}, so it has no {what}. Use "
-                f"occupancy(), or freeze the matrix with at={{{variable.column!r}: value}}."
-            )
+    _check_named(results.model, at, what, changing(results.model))
     return _of_matrix(results, at, "first", summary)
 
 
@@ -258,7 +286,7 @@ def first_passage(
     """The expected steps until the chain first reaches a state, or any of a list, indexed by the other
     states.
 
-    It is infinite where the chain may never get there.
+    It is infinite where the chain may never get there. Time and clocks such as age advance.
     """
     model, space = results.model, results.model.space
     targets = np.isin(
@@ -268,22 +296,28 @@ def first_passage(
 
     def question(one: At) -> Answer:
         sources = _known_histories(results, one) & ~targets
-        found = _long_run(
-            results,
-            one,
-            "single passage time",
-            lambda probs: summaries.first_passage(probs, sources, targets),
-        )
+        if _has_clock(model, one, "single passage time"):
+            value, function = until_reached(results, one, sources, targets[:, None])
+            found: tuple[Array, OfParams] = _mean_steps(value), lambda params: _mean_steps(function(params))
+        else:
+            found = _of_matrix(
+                results, one, "first", lambda probs: summaries.first_passage(probs, sources, targets)
+            )
         return Answer(history_index(model, np.flatnonzero(sources)), *found, 1.0)
 
     return answer_at(results, question, at, contrast, options)
 
 
+def _mean_steps(arrivals: Array) -> Array:
+    reached, steps = np.split(arrivals, 2)
+    return np.where(reached > 1 - 1e-6, steps / reached, np.inf)
+
+
 def absorption(results: "PanelResults", at: Any = None, *, contrast: Any = None, **options: Any) -> Table:
-    """The probability of ending in each absorbing state, indexed by ``from`` and ``to``."""
+    """The probability of ending in each absorbing state, indexed by ``from`` and ``to``. Clocks advance."""
     model, space = results.model, results.model.space
     if not space.absorbing.any():
-        raise ValueError(
+        raise NoAnswerError(
             "The model has no absorbing state. Name those that are never left in absorbing=, or use "
             "stationary()."
         )
@@ -291,12 +325,16 @@ def absorption(results: "PanelResults", at: Any = None, *, contrast: Any = None,
 
     def question(one: At) -> Answer:
         sources = _known_histories(results, one) & ~ends.any(axis=1)
-        found = _long_run(
-            results,
-            one,
-            "single absorption law",
-            lambda probs: summaries.absorption(probs, sources, ends).reshape(*probs.shape[:2], -1),
-        )
+        if _has_clock(model, one, "single absorption law"):
+            (value, function), shares = until_reached(results, one, sources, ends), slice(-sources.sum())
+            found: tuple[Array, OfParams] = value[shares], lambda params: function(params)[shares]
+        else:
+            found = _of_matrix(
+                results,
+                one,
+                "first",
+                lambda probs: summaries.absorption(probs, sources, ends).reshape(*probs.shape[:2], -1),
+            )
         return Answer(
             crossed(history_index(model, np.flatnonzero(sources)), state_index(model, "to", space.absorbing)),
             *found,

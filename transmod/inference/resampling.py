@@ -2,16 +2,21 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from transmod.arrays import Array
 from transmod.checks import check_choice, check_count
+from transmod.components.clusters import Clusters
+from transmod.errors import FitError, NoAnswerError
+from transmod.estimation.boundary import allowed_fall
+from transmod.inference.simulation import simulated_frame
 from transmod.inference.tables import Table
-from transmod.inference.uncertainty import check_alpha
+from transmod.inference.uncertainty import ALPHA, Reference, check_alpha, extremes, widened
 from transmod.progress import Progress
 
 if TYPE_CHECKING:
@@ -21,15 +26,16 @@ Task = Callable[[int, np.random.Generator], Any]
 
 
 def _run(
-    task: Task, numbered: Sequence[tuple[int, np.random.Generator]], tick: Callable[[], object] = lambda: None
+    task: Task, numbered: Sequence[tuple[int, np.random.Generator]], tick: Progress | None = None
 ) -> list[Any]:
     found = []
     for number, rng in numbered:
         try:
             found.append(task(number, rng))
-        except (ValueError, np.linalg.LinAlgError):
+        except (FitError, NoAnswerError):
             found.append(None)
-        tick()
+        if tick is not None:
+            tick("fits")
     return found
 
 
@@ -39,6 +45,7 @@ def replicate(
     """``task(number, rng)`` for each replicate, or None where it cannot be fitted. The default seed is
     fixed."""
     from joblib import Parallel, delayed, effective_n_jobs
+    from joblib.parallel import get_active_backend
 
     numbered = list(enumerate(np.random.default_rng(0 if rng is None else rng).spawn(count)))
     workers = min(effective_n_jobs(n_jobs), count)
@@ -46,14 +53,15 @@ def replicate(
         if workers <= 1:
             return _run(task, numbered, tick)
         # One batch for each worker, so that each receives the data once.
-        batches = Parallel(n_jobs, batch_size=1, return_as="generator")(
+        can_stream = getattr(get_active_backend()[0], "supports_return_generator", False)
+        batches = Parallel(n_jobs, batch_size=1, return_as="generator" if can_stream else "list")(
             delayed(_run)(task, numbered[first::workers]) for first in range(workers)
         )
         found: list[Any] = [None] * count
         for first, batch in enumerate(batches):
             found[first::workers] = batch
             for _ in batch:
-                tick()
+                tick("fits")
     return found
 
 
@@ -74,6 +82,9 @@ class Bootstrap:
     estimate: pd.Series
     params: pd.DataFrame
     n_failed: int
+    _reach: Array | None = None
+    """How far below and above its estimate an empty cell, which is empty in every replicate, lets it go."""
+    _reference: Reference = field(default_factory=Reference)
 
     @property
     def bse(self) -> pd.Series:
@@ -82,13 +93,25 @@ class Bootstrap:
         return self.params.mask(infinite).std().mask(infinite.any(), np.inf)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals."""
+        """Percentile intervals, widened for empty cells and for few clusters as the fit's own are."""
         check_alpha(alpha)
         lower, upper = (
             self.params.quantile(alpha / 2, interpolation="lower"),
             self.params.quantile(1 - alpha / 2, interpolation="higher"),
         )
-        return pd.DataFrame({"lower": lower, "upper": upper})
+        limits, value = np.array([lower, upper]), self.estimate.to_numpy(float)
+        critical = self._reference.critical(alpha)
+        with np.errstate(invalid="ignore"):
+            if self._reference.df is not None:
+                stretch = critical / Reference().critical(alpha) * np.sqrt(1 + 1 / self._reference.df)
+                limits = np.where(np.isfinite(value), value + (limits - value) * stretch, limits)
+            if self._reach is not None:
+                limits = widened(
+                    value,
+                    limits,
+                    self._reach * allowed_fall(critical) / allowed_fall(self._reference.critical(ALPHA)),
+                )
+        return pd.DataFrame({"lower": limits[0], "upper": limits[1]}, self.params.columns)
 
     def summary_frame(self, alpha: float = 0.05) -> Table:
         """The estimates with their bootstrap errors and intervals."""
@@ -113,14 +136,13 @@ def _statistic(results: Any, statistic: Callable[[Any], Any] | None) -> pd.Serie
 
 
 def _bootstrap_replicate(
-    results: "PanelResults", method: str, statistic: Any, _: int, rng: np.random.Generator
+    results: "PanelResults", clusters: Clusters | None, statistic: Any, _: int, rng: np.random.Generator
 ) -> Any:
     model = results.model
-    if method == "parametric":
-        model = model.on(results.simulate(rng=rng), refit=True)
+    if clusters is None:
+        model = model.on(simulated_frame(results, None, None, rng), refit=True)
     else:
-        frequency = model.sample.units.frequency * (model.likelihood.sizes > 0)
-        model = model.reweighted(rng.multinomial(round(frequency.sum()), frequency / frequency.sum()))
+        model = model.reweighted(clusters.resampled(model.sample.units.frequency, rng))
     refit = results.refit(model, results.estimate.point, n_starts=1, aligned=True)
     return _statistic(refit, statistic).to_numpy() if refit.converged else None
 
@@ -142,7 +164,8 @@ def bootstrap(
     n_boot : int
         The number of replicates.
     method : {"groups", "parametric"}
-        Resample whole groups, or simulate from the fit.
+        Resample whole groups, or the clusters of the fit's errors if those are coarser. Or simulate
+        from the fit.
     statistic : callable, optional
         Takes a fit and returns numbers or a table of estimates. By default, the parameters.
     rng : int or Generator, optional
@@ -156,7 +179,11 @@ def bootstrap(
     if method == "groups" and results.model.sample.units.frequency.sum() < 2:
         raise ValueError("There is only one group to resample. Use method='parametric'.")
     original = _statistic(results, statistic)
-    task = partial(_bootstrap_replicate, results, method, statistic)
+    sample, cluster = results.model.sample, (results.settings["cov_kwds"] or {}).get("groups")
+    if method == "parametric" and cluster not in (None, sample.units.labels.name):
+        raise ValueError(f"The model cannot simulate the dependence within {cluster!r}. Use method='groups'.")
+    clusters = Clusters.read(sample, cluster) if method == "groups" else None
+    task = partial(_bootstrap_replicate, results, clusters, statistic)
     found = [
         row
         for row in replicate(task, check_count("n_boot", n_boot), rng, n_jobs, progress)
@@ -167,4 +194,23 @@ def bootstrap(
             f"{n_boot - len(found)} of {n_boot} replicates could not be fitted, which may bias the rest.",
             stacklevel=2,
         )
-    return Bootstrap(original, pd.DataFrame(found, columns=original.index, dtype=float), n_boot - len(found))
+    replicates = pd.DataFrame(found, columns=original.index, dtype=float)
+    reference = results.reference if results.record["n_clusters"] and clusters else Reference()
+    return Bootstrap(
+        original, replicates, n_boot - len(found), _boundary_reach(results, statistic), reference
+    )
+
+
+def _boundary_reach(results: "PanelResults", statistic: Any) -> Array | None:
+    if statistic is None or not results.estimate.drift[: len(results.model.layout.coefficients)].any():
+        return None
+
+    def at(point: Array) -> Array:
+        estimate = replace(results.estimate, point=point, flat=results.estimate.flat[:, :0], drift=0 * point)
+        return np.asarray(
+            _statistic(type(results)(results.model, estimate, results.record), statistic), dtype=float
+        )
+
+    here = at(results.estimate.point)
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isfinite(here), np.abs(extremes(at, here, results.boundary(ALPHA)[0]) - here), 0)

@@ -12,10 +12,12 @@ from transmod.checks import nearest
 from transmod.data import columns
 from transmod.data.clock import parse_times, sort_key
 from transmod.data.columns import Column
+from transmod.data.derived import no_value_elsewhere
 from transmod.data.design import distinct_values
-from transmod.data.factors import Variable
+from transmod.data.factors import Variable, derived_columns
+from transmod.errors import NoAnswerError
 from transmod.estimation import rules
-from transmod.inference.chains import explained
+from transmod.inference.chains import distinct_names, explained
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import Answer, Intervals, OfParams, tabulate
 from transmod.threads import in_threads
@@ -76,6 +78,14 @@ def key_for(variable: Variable, given: At) -> str | None:
 def check_keys(model: "PanelModel", given: At, option: str) -> None:
     variables = covariates(model, list(model.designs))
     for key in given:
+        for code, entry in model.spec.scope.derived.items():
+            names = derived_columns(code, entry["width"])
+            if (
+                key in entry["reads"]
+                and names[0] not in given
+                and any(item.column in names for item in variables)
+            ):
+                raise no_value_elsewhere(code)
         if key != model.options["time"] and not any(key_for(variable, {key: None}) for variable in variables):
             known = list(
                 dict.fromkeys(item.column if item.kind == "value" else str(item) for item in variables)
@@ -84,34 +94,52 @@ def check_keys(model: "PanelModel", given: At, option: str) -> None:
             raise ValueError(f"{option} names {key!r}, which is not a covariate of the model. {hint}")
 
 
+def read_setting(at: Any) -> At:
+    """One value for each of some covariates."""
+    at = {} if at is None else at.to_dict() if isinstance(at, pd.Series) else at
+    if not isinstance(at, Mapping):
+        raise ValueError(f"at must be a mapping such as {{'age': 50}} or a DataFrame, not {at!r}.")
+    return at
+
+
+def as_column(model: "PanelModel", variable: Variable, values: list[Any]) -> Column:
+    """The caller's values as a clean column."""
+    column = columns.clean(values)
+    if variable.column == getattr(model, "outcome", None):
+        codes = np.array([model.space.code(value, str(variable)) for value in values])
+        return columns.categorical(codes, model.space.labels, True)
+    if (levels := model.learned["ordered"].get(variable.column)) and all(item in levels for item in column):
+        return columns.categorical(columns.recode(column, levels), levels, ordered=True)
+    return parse_times(variable.column, column) if variable.column == model.options["time"] else column
+
+
 def constant(model: "PanelModel", variable: Variable, value: Any, n_rows: int) -> Column:
-    """One value as a clean column."""
+    """One value in every row."""
     if np.ndim(value) or pd.isna(value):
         raise ValueError(f"{variable} must be set to one value, not {value!r}.")
-    column = columns.clean([value])
-    if variable.column == getattr(model, "outcome", None):
-        column = columns.categorical(
-            np.array([model.space.code(value, str(variable))]), model.space.labels, True
-        )
-    elif (levels := model.learned["ordered"].get(variable.column)) and column[0] in levels:
-        column = columns.categorical(columns.recode(column, levels), levels, ordered=True)
-    elif variable.column == model.options["time"]:
-        column = parse_times(variable.column, column)
-    return column.take(np.zeros(n_rows, dtype=int))
+    return as_column(model, variable, [value]).take(np.zeros(n_rows, dtype=int))
+
+
+def removed(needed: str) -> NoAnswerError:
+    return NoAnswerError(
+        f"The data were removed from this fit, so there are no rows to average over. Give {needed}."
+    )
 
 
 def population(
     model: "PanelModel", variables: list[Variable], at: At, over: str, extras: Sequence[str] = ()
 ) -> Population:
-    """Rows with ``at`` applied: the fitted ``"moves"``, the groups' ``"first"`` rows, or those of a part."""
+    """Rows with ``at`` applied: the fitted ``"moves"``, the groups' ``"first"`` rows, or those of a part.
+
+    ``extras`` may ask for the ``"history"`` that ends at each row or the ``"origin"`` of its move, and for a
+    pointer to the panel: the ``"row"``, that of a ``"modelled row"``'s group only, or one with the same
+    ``"time"``.
+    """
     free = [variable for variable in variables if key_for(variable, at) is None]
     found = Population({}, np.ones(1))
     if free or extras:
         if not model.has_data:
-            needed = f"at= for {', '.join(map(str, free))}" if free else "start="
-            raise ValueError(
-                f"The data were removed from this fit, so there are no rows to average over. Give {needed}."
-            )
+            raise removed(f"at= for {', '.join(map(str, free))}" if free else "start=")
         found = _fitted_rows(model, free, over, extras).merged()
     for variable in variables:
         if (key := key_for(variable, at)) is not None:
@@ -123,22 +151,8 @@ def _fitted_rows(
     model: "PanelModel", variables: list[Variable], over: str, extras: Sequence[str]
 ) -> Population:
     sample, panel = model.sample, model.sample.panel
-    rows = model.averaged_rows(over)
-    moves = sample.moves if len(sample.moves) else rows
-    values = {}
-    for variable in variables:
-        if over == "first" and variable.kind == "value":
-            # Held fixed, a lag equals the value. Where that is missing, the first move's will do.
-            now, own = sample.values[variable._replace(steps=0)], sample.values[variable]
-            following = moves[np.minimum(np.searchsorted(moves, rows), len(moves) - 1)]
-            lacking = columns.is_missing(now.take(rows))
-            values[variable] = now.take(rows)
-            if lacking.any():
-                values[variable][lacking] = columns.take(
-                    own, np.where(panel.group[following] == panel.group[rows], following, -1)[lacking]
-                )
-        else:
-            values[variable] = sample.values[variable].take(rows)
+    rows = model.averaged_rows("direct" if "origin" in extras else over)
+    values = {variable: sample.values[variable].take(rows) for variable in variables}
     weights = sample.weights.group[panel.group[rows]]
     if sample.weights.row is not None:
         by_row = sample.weights.row
@@ -147,13 +161,29 @@ def _fitted_rows(
             if over == "moves"
             else np.maximum.reduceat(by_row, panel.starts[:-1])[panel.group[rows]]
         )
-    available = {"history": lambda: model.first_histories(rows), "clock": lambda: _clock_rows(model, rows)}
-    found = Population(values, weights, {name: available[name]() for name in extras})
-    complete = np.logical_and.reduce(
-        [weights > 0, *(~columns.is_missing(column) for column in values.values())]
-    )
+    complete = weights > 0
+    if over == "first" and (variables or "modelled row" in extras):
+        # A term can have a value without its columns, and then the group has modelled moves.
+        is_modelled = (
+            np.bincount(panel.group[sample.moves], minlength=len(panel.labels))[panel.group[rows]] > 0
+        )
+        for variable in variables:
+            if variable.kind == "value" and columns.is_missing(values[variable]).any():
+                whole, course = sample.values[variable._replace(steps=0)], model.courses[variable.column]
+                inferred = course.infer(panel, whole, panel.group[rows], panel.step[rows] - variable.steps)
+                values[variable] = columns.coalesce(values[variable], inferred)
+            complete &= is_modelled | ~columns.is_missing(values[variable])
+        complete &= is_modelled | ("modelled row" not in extras)
     if not complete.any():
-        raise ValueError(f"No row to average over has {', '.join(map(str, variables))}. Give values in at=.")
+        raise NoAnswerError(
+            f"No row to average over has {', '.join(map(str, variables))}. Give values in at=."
+        )
+    found = Population(values, weights)
+    for name in extras:
+        if name in ("history", "origin"):
+            found.extras["history"] = model.first_histories(rows - (name == "origin"))
+        else:
+            found.extras["row"] = _clock_rows(model, rows) if name == "time" else rows
     return found if complete.all() else found.take(np.flatnonzero(complete))
 
 
@@ -164,51 +194,6 @@ def _clock_rows(model: "PanelModel", rows: Array) -> Array:
         return rows
     _, examples, index = np.unique(sort_key(panel.times().take(rows)), return_index=True, return_inverse=True)
     return np.asarray(rows[examples][index])
-
-
-def timed(model: "PanelModel", variables: list[Variable]) -> list[Variable]:
-    return [item for item in variables if item.column == model.options["time"] and item.kind == "value"]
-
-
-def by_step(model: "PanelModel", rows: Population, at: At, path: At, horizon: int) -> dict[Variable, Column]:
-    """The (step, row) values over a horizon, with time advancing and ``path`` followed."""
-    which, step = np.tile(np.arange(len(rows)), horizon), np.repeat(np.arange(horizon), len(rows))
-    values = {variable: column.take(which) for variable, column in rows.values.items()}
-    for variable in rows.values:
-        key = key_for(variable, path)
-        if key is not None:
-            lag = variable.steps if key == variable.column else 0
-            route = columns.clean(list(path[key]))
-            both = columns.concatenate(rows.values[variable], route)
-            values[variable] = both.take(np.where(step >= lag, len(rows) + step - lag, which))
-        elif variable in timed(model, [variable]):
-            values[variable] = _advanced(model, variable, rows, at, which, step - variable.steps)
-    return values
-
-
-def _advanced(
-    model: "PanelModel", variable: Variable, rows: Population, at: At, which: Array, step: Array
-) -> Column:
-    """The time of the move ``step`` after the first. A time in ``at`` is that of the first move."""
-    rule, name = model.learned["clock"], variable.column
-    if name in at and rule["unit"] == "number":
-        return parse_times(name, float(at[name]) + step * rule["size"])
-    panel = model.sample.panel
-    if name in at:
-        matches = np.flatnonzero(
-            sort_key(panel.times()) == sort_key(constant(model, variable, at[name], 1))[0]
-        )
-        if len(matches) == 0:
-            raise ValueError(f"To advance from {name}={at[name]!r}, that time must occur in the data.")
-        origins = np.full(len(which), matches[0])
-    else:
-        origins, step = rows.extras["clock"][which], step + 1
-    times = panel.clock.times(panel.group[origins], panel.step[origins] + step)
-    if columns.is_missing(times).any():
-        raise ValueError(
-            f"The horizon runs past the last known {name!r}. Shorten it, or give the times in path=."
-        )
-    return times
 
 
 def prior_nodes(model: "PanelModel", parts: Sequence[str]) -> tuple[Array | None, Array]:
@@ -255,7 +240,7 @@ def average(
         return of_params
 
     point, work = results.estimate.point, cost * len(node_weights)
-    size = int(np.clip(20_000 // work, 200, 1_000))
+    size = int(min(np.clip(20_000 // work, 200, 1_000), max(20_000_000 // work, 10)))
     if len(rows) <= 1.5 * size:
         function = averaged(rows)
         return function(point), function
@@ -269,34 +254,50 @@ def answer_at(
     question: Callable[[At], Answer],
     at: Any,
     contrast: At | None,
-    options: Mapping[str, Any],
+    options: Mapping[str, Any] | Intervals,
 ) -> Table:
     """One table, or a table for each scenario of ``at`` under an outer index level."""
-    intervals, model = Intervals.read(options), results.model
+    model = results.model
+    settings, labels = _settings(model, at)
 
-    def table(one: At) -> Table:
+    def answer(one: At) -> Answer:
         check_keys(model, one, "at")
         if contrast is None:
-            return tabulate(results, question(one), intervals)
+            return question(one)
         before, after = (question({**one, **setting}) for setting in _contrasted(model, contrast))
-        return tabulate(results, after.minus(before), intervals, tested=True)
+        return after.minus(before)
 
-    with np.errstate(all="ignore"), explained(model):
-        if not isinstance(at, pd.DataFrame):
-            at = {} if at is None else at.to_dict() if isinstance(at, pd.Series) else at
-            if not isinstance(at, Mapping):
-                raise ValueError(f"at must be a mapping such as {{'age': 50}} or a DataFrame, not {at!r}.")
-            varying = {key: list(value) for key, value in at.items() if np.ndim(value)}
-            if not varying:
-                return table(at)
-            grid = pd.MultiIndex.from_product(list(varying.values()), names=list(varying))
-            at = grid.to_frame().assign(**{key: value for key, value in at.items() if key not in varying})
-        used = {key for variable in covariates(model, list(model.designs)) if (key := key_for(variable, at))}
-        settings = at.drop(columns=[key for key in at if key in model.spec.scope.columns and key not in used])
-        tables = [table({key: settings[key].iloc[row] for key in settings}) for row in range(len(at))]
-    names = [name or "scenario" for name in at.index.names]
-    keys = list(at.index) if at.index.nlevels > 1 else list(at.index.get_level_values(0))
-    return Table(pd.concat(tables, keys=keys, names=names))
+    def table(intervals: Intervals) -> Table:
+        with np.errstate(all="ignore"), explained(model):
+            tables = [
+                tabulate(results, answer(one), intervals, tested=contrast is not None) for one in settings
+            ]
+        if labels is None:
+            return tables[0]
+        keys = list(labels) if labels.nlevels > 1 else list(labels.get_level_values(0))
+        names = distinct_names([*(name or "scenario" for name in labels.names), *tables[0].index.names])
+        return Table(pd.concat(tables, keys=keys).rename_axis(names))
+
+    return Table.at_any_level(table, Intervals.read(options))
+
+
+def _settings(model: "PanelModel", at: Any) -> tuple[list[At], pd.Index | None]:
+    """The scenarios of ``at``, and their labels if it has several."""
+    if isinstance(at, pd.DataFrame):
+        # Rows of the data may serve as scenarios, with columns that the model does not read.
+        used = {key_for(variable, at) for variable in covariates(model, list(model.designs))}
+        used |= {name for entry in model.spec.scope.derived.values() for name in entry["reads"]}
+        frame = at.drop(columns=[key for key in at if key in model.spec.scope.columns and key not in used])
+    else:
+        at = read_setting(at)
+        varying = {key: list(value) for key, value in at.items() if np.ndim(value)}
+        if not varying:
+            return [at], None
+        grid = pd.MultiIndex.from_product(list(varying.values()), names=list(varying))
+        frame = grid.to_frame().assign(**{key: value for key, value in at.items() if key not in varying})
+    if len(frame) == 0:
+        raise ValueError("at holds no scenario.")
+    return [{key: frame[key].iloc[row] for key in frame} for row in range(len(frame))], frame.index
 
 
 def _contrasted(model: "PanelModel", contrast: At) -> list[At]:

@@ -9,8 +9,9 @@ from transmod.arrays import ranges
 from transmod.checks import check_limit
 from transmod.components.sample import Weights
 from transmod.data import columns
+from transmod.data.factors import derived_columns
 from transmod.inference import hidden_draws, observed_draws
-from transmod.inference.draws import panel_of
+from transmod.inference.draws import Drawn, panel_of
 from transmod.inference.horizon import read_start
 
 if TYPE_CHECKING:
@@ -37,14 +38,58 @@ def simulate(
     Returns
     -------
     DataFrame
-        An absorbing state is carried forward. A hidden model adds the column ``state``.
+        An absorbing state is carried forward, and entry to an ``exact`` one at an absent step gets a row. A
+        hidden model adds the column ``state``, with an underscore after it if the data have that name.
     """
+    derived = results.model.spec.scope.derived.items()
+    ours = [name for code, entry in derived for name in derived_columns(code, entry["width"])]
+    return simulated_frame(results, data, start, rng).drop(columns=ours)
+
+
+def simulated_frame(
+    results: "PanelResults", data: Any, start: Any, rng: Any, like: "PanelModel | None" = None
+) -> pd.DataFrame:
+    """With the columns that the formulas derived, as a refit needs, and those that the model ``like``
+    reads."""
     model: Any = results.model
     rng, law = np.random.default_rng(rng), read_start(model, start)
-    frame = _one_row_per_subject(model, model.panel.frame if data is None else columns.snapshot(data))
+    frame = model.panel.frame if data is None else model.read_frame(data)
+    if like is not None and (
+        extra := [name for name in like.used_columns if name not in columns.column_names(frame)]
+    ):
+        theirs = like.panel.frame[extra]
+        frame = (
+            frame.assign(**{name: theirs[name].array for name in extra})
+            if len(frame) == len(theirs)
+            else frame.join(theirs)
+        )
+    frame = _one_row_per_subject(model, frame)
     with np.errstate(all="ignore"):
-        draw = (hidden_draws if model.is_hidden else observed_draws).draw_columns
-        return frame.assign(**draw(results, frame, law, data is None, rng))
+        drawn = (hidden_draws if model.is_hidden else observed_draws).draw_columns(
+            results, frame, law, data is None, rng
+        )
+    if len(drawn.rows) > len(frame):
+        return _with_entries(frame, drawn)
+    return frame.assign(**drawn.columns)
+
+
+def _with_entries(frame: pd.DataFrame, drawn: Drawn) -> pd.DataFrame:
+    """Add the rows of entries at absent steps, with whatever is known there, and sort all by group and
+    time."""
+    keys = [key for key in frame.index.names if key is not None and key not in frame.columns]
+    flat = frame.reset_index(keys)
+    result = {}
+    for name, values in flat.items():
+        if name not in drawn.columns:
+            known = drawn.panel.column(name)
+            column = pd.Series(columns.take(known, drawn.rows))
+            is_text = isinstance(known, pd.Categorical) and not isinstance(values.dtype, pd.CategoricalDtype)
+            result[name] = column.astype(object) if is_text else column
+    whole = pd.DataFrame(result).assign(**drawn.columns)
+    whole = whole[list(dict.fromkeys([*flat.columns, *drawn.columns]))].iloc[
+        np.argsort(drawn.rows, kind="stable")
+    ]
+    return whole.set_index(keys) if keys else whole.reset_index(drop=True)
 
 
 def _one_row_per_subject(model: "PanelModel", frame: pd.DataFrame) -> pd.DataFrame:

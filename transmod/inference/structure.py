@@ -10,17 +10,20 @@ import pandas as pd
 
 from transmod.arrays import Array
 from transmod.checks import check_count, check_limit
+from transmod.components.clusters import Clusters
 from transmod.components.states import as_list
 from transmod.data import columns
 from transmod.data.clock import sort_key
 from transmod.data.factors import Factor, Variable
 from transmod.data.formula import Formula, Term, parse, quote
+from transmod.errors import FitError
 from transmod.inference import hidden
 from transmod.inference.common_rows import common_models, with_first_states
 from transmod.inference.comparison import sequence_table
 from transmod.inference.likelihood_ratio import LROptions, lr_test, refusal, wald_between
 from transmod.inference.nesting import nest
 from transmod.inference.resampling import replicate
+from transmod.inference.simulation import simulated_frame
 from transmod.inference.tables import LRTest, Table
 
 if TYPE_CHECKING:
@@ -62,7 +65,7 @@ def _of_order(model: Any, order: int, depth: int, saturated: bool) -> Any:
         design = model.designs["transition"]
         varies = bool(design.variables or design.formula.random)
         # A mixture that varies by row is nested only if its first rows keep a law of their own.
-        own_start = order == 0 and varies and model.options["initial"] == "estimated"
+        own_start = order == 0 and varies and model.options["initial"] in ("estimated", "conditional")
         return model.respecified(
             order=order, first_order_effects=True, **({"initial": "~ 1"} if own_start else {})
         )
@@ -193,14 +196,14 @@ def test_homogeneity(results: "PanelResults", periods: int | None = None, **opti
     full = results.refit(models[0], progress=settings.progress)
     if refusal(full) is None:
         return lr_test(full, restricted, settings)
-    statistic, pvalue, df = wald_between(full, nest(full, restricted))
-    return LRTest((statistic, pvalue, df), method="Wald", nobs=full.nobs, n_failed=0)
+    wald = wald_between(full, nest(full, restricted))
+    return LRTest((wald.chi2, wald.pvalue, wald.df), method="Wald", nobs=full.nobs, n_failed=0)
 
 
 def _states_statistic(
     smaller: "PanelResults", larger: "PanelResults", _: int, rng: np.random.Generator
 ) -> float:
-    data = smaller.simulate(rng=rng)
+    data = simulated_frame(smaller, None, None, rng)
     null = smaller.refit(smaller.model.on(data, refit=True), smaller.estimate.pulled_back, n_starts=2)
     return 2 * max(
         larger.refit(larger.model.on(data, refit=True), n_starts=4 * len(larger.model.space), rng=rng).llf
@@ -209,16 +212,34 @@ def _states_statistic(
     )
 
 
+def _folds(results: "PanelResults", n_folds: int, rng: np.random.Generator) -> Array:
+    """The (fold, unit) share of each unit that is held out. A unit of weight w is w subjects, who part."""
+    sample = results.model.sample
+    clusters = Clusters.read(sample, (results.settings["cov_kwds"] or {}).get("groups"))
+    sizes = np.maximum(np.rint(clusters.multiplicity), 1).astype(int)
+    n_folds = min(n_folds, sizes.sum())
+    if sizes.sum() > 10**6:
+        counts = rng.multinomial(sizes, np.full(n_folds, 1 / n_folds))
+    else:
+        counts = np.zeros((len(sizes), n_folds))
+        np.add.at(
+            counts, (np.repeat(np.arange(len(sizes)), sizes), rng.permutation(sizes.sum()) % n_folds), 1
+        )
+    shares = np.zeros((n_folds, len(sample.units.labels)))
+    shares[:, clusters.used] = (counts / sizes[:, None])[clusters.cluster].T
+    return shares
+
+
 def _held_out(fits: list["PanelResults"], folds: Array, number: int, _: np.random.Generator) -> float:
-    fit, fold = fits[number // (folds.max() + 1)], number % (folds.max() + 1)
-    training = fit.model.reweighted(fit.model.sample.units.frequency * (folds != fold))
+    fit, held = fits[number // len(folds)], folds[number % len(folds)]
+    training = fit.model.reweighted(fit.model.sample.units.frequency * (1 - held))
     try:
         trained = fit.refit(training, fit.estimate.pulled_back, n_starts=1)
-    except ValueError:  # A state may have rested on the held-out tracks.
+    except FitError:  # A state may have rested on the held-out tracks.
         trained = fit.refit(training, warn=False)
     # A move that the training tracks never made must not cost the held-out ones an infinite amount.
     point = trained.estimate.pulled_back - trained.estimate.drift / 2
-    return float(fit.model.loglikeobs(point, fit.settings["n_quad"])[folds == fold].sum())
+    return float(fit.model.loglikeobs(point, fit.settings["n_quad"])[held > 0] @ held[held > 0])
 
 
 def test_states(
@@ -266,7 +287,7 @@ def test_states(
                 if size == model.k_states
                 else results.refit(candidate, n_starts=None, progress=progress)
             )
-        except ValueError:
+        except FitError:
             continue
     table = pd.DataFrame(
         {
@@ -275,12 +296,13 @@ def test_states(
         }
     )
     table["icl"] = table["bic"] + [2 * hidden.entropy(fit.model, fit.estimate.point) for fit in fits.values()]
-    n_units = len(model.sample.units.labels)
-    folds = next(streams).permutation(n_units) % min(check_count("n_folds", n_folds, 2), n_units)
+    check_count("n_folds", n_folds, 2)
     table[["cv_llf", "lr", "pvalue", "n_failed"]] = np.nan
-    if n_units > 1:
+    stream = next(streams)
+    if model.sample.units.frequency[model.likelihood.sizes > 0].sum() > 1:
+        folds = _folds(results, n_folds, stream)
         scores = replicate(
-            partial(_held_out, list(fits.values()), folds), len(fits) * (folds.max() + 1), 0, n_jobs, progress
+            partial(_held_out, list(fits.values()), folds), len(fits) * len(folds), 0, n_jobs, progress
         )
         table["cv_llf"] = np.array(scores, dtype=float).reshape(len(fits), -1).sum(axis=1)
     for size in (size for size in fits if size - 1 in fits and not refusal(results)):

@@ -1,6 +1,7 @@
 """Errors and intervals for any function of the parameters."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -9,7 +10,10 @@ import pandas as pd
 from scipy import special
 
 from transmod.arrays import Array
+from transmod.chain.summaries import SeveralClasses, UnknownRow
 from transmod.checks import check_choice, check_count, check_options
+from transmod.errors import NoAnswerError
+from transmod.estimation.boundary import allowed_fall
 from transmod.estimation.estimate import Estimate
 from transmod.inference.tables import Table
 from transmod.threads import in_threads
@@ -20,6 +24,8 @@ if TYPE_CHECKING:
 OfParams: TypeAlias = Callable[[Array], Array]
 ZERO = 1e-25
 """On the boundary, a probability below this is reported as zero."""
+ALPHA = 0.05
+"""The default level, and that of whatever is kept when the data are removed."""
 
 
 @dataclass
@@ -35,15 +41,16 @@ class Answer:
     se: Array | None = None
     """Given only where a formula is quicker than differences, or the cells are no function of the
     parameters."""
+    is_angle: Array | None = None
+    size: float | None = None
+    """For observed shares, how many they are of."""
 
     def minus(self, other: "Answer") -> "Answer":
-        width = self.high - self.low
+        width, change = self.high - self.low, self.value - other.value
+        if self.is_angle is not None:
+            change = np.where(self.is_angle, np.angle(np.exp(1j * change)), change)
         return Answer(
-            self.index,
-            self.value - other.value,
-            lambda params: self.function(params) - other.function(params),
-            -width,
-            width,
+            self.index, change, lambda params: self.function(params) - other.function(params), -width, width
         )
 
 
@@ -51,13 +58,17 @@ class Answer:
 class Intervals:
     """The options of every table of estimates."""
 
-    alpha: float = 0.05
+    alpha: float = ALPHA
     method: str = "delta"
     n_sim: int = 1000
     rng: Any = None
+    wanted: bool = True
+    """False where only the estimates are read."""
 
     @classmethod
-    def read(cls, options: Mapping[str, Any]) -> "Intervals":
+    def read(cls, options: "Mapping[str, Any] | Intervals") -> "Intervals":
+        if isinstance(options, Intervals):
+            return options
         check_options(options, ["alpha", "method", "n_sim", "rng", "at", "contrast"])
         found = cls(**options)
         check_choice("method", found.method, ["delta", "simulation"])
@@ -71,6 +82,21 @@ def check_alpha(alpha: float) -> None:
         raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval, not {alpha!r}.")
 
 
+@dataclass(frozen=True)
+class Reference:
+    """The law of an estimate over its error: Student's t, or with ``df`` None the normal."""
+
+    df: float | None = None
+
+    def critical(self, alpha: float) -> float:
+        return float(-(special.ndtri(alpha / 2) if self.df is None else special.stdtrit(self.df, alpha / 2)))
+
+    def pvalue(self, ratio: Any) -> Any:
+        return 2 * (
+            special.ndtr(-np.abs(ratio)) if self.df is None else special.stdtr(self.df, -np.abs(ratio))
+        )
+
+
 def _delta_se(function: OfParams, estimate: Estimate, size: int) -> Array:
     """By central differences. Long answers take forward ones, for half the work."""
     variance, step = np.zeros(size), 1e-3 if size < 5_000 else 1e-4
@@ -81,10 +107,10 @@ def _delta_se(function: OfParams, estimate: Estimate, size: int) -> Array:
     return np.sqrt(variance) / step
 
 
-def _wald_limits(answer: Answer, se: Array, z: float, transform: bool) -> tuple[Array, Array]:
+def _wald_limits(answer: Answer, se: Array, critical: float, transform: bool) -> Array:
     """On the logit scale between two bounds, and on the log scale above one."""
     limits = np.empty((2, len(se)))
-    columns = np.broadcast_arrays(answer.value, answer.low, answer.high, z * se)
+    columns = np.broadcast_arrays(answer.value, answer.low, answer.high, critical * se)
 
     def fill(start: int) -> None:
         value, low, high, margin = (column[start : start + 32_768] for column in columns)
@@ -97,48 +123,150 @@ def _wald_limits(answer: Answer, se: Array, z: float, transform: bool) -> tuple[
         limits[:, start : start + 32_768] = np.clip(found, [low, value], [value, high])
 
     in_threads(fill, range(0, len(se), 32_768))
-    return limits[0], limits[1]
+    return limits
+
+
+class _Tail:
+    """The few least values that each cell has had, so that draws need not be stored."""
+
+    def __init__(self, size: int, depth: int) -> None:
+        self.least, self.edge = np.full((size, depth), np.inf), np.full(size, np.inf)
+
+    def add(self, values: Array) -> None:
+        for start in range(0, len(values), 32_768):
+            span = slice(start, start + 32_768)
+            cells = start + np.flatnonzero(values[span] < self.edge[span])
+            kept = self.least[cells]
+            slots = kept.argmax(axis=1)
+            self.least[cells, slots] = kept[np.arange(len(cells)), slots] = values[cells]
+            self.edge[cells] = kept.max(axis=1)
+
+
+def _simulated(results: "PanelResults", answer: Answer, intervals: Intervals) -> tuple[Array, Array]:
+    """The errors and the limits, from draws of the parameters."""
+    estimate, n_sim, size = results.estimate, intervals.n_sim, len(answer.value)
+    rng = np.random.default_rng(0 if intervals.rng is None else intervals.rng)
+    here = answer.function(estimate.point)
+    origin = np.nan_to_num(here, posinf=0, neginf=0)
+    share = intervals.alpha / 2
+    low, high = (
+        _Tail(size, int(np.ceil(share * n_sim))),
+        _Tail(size, n_sim + 1 - int(np.ceil((1 - share) * n_sim))),
+    )
+    total, squares = np.zeros((2, size))
+    for normal in rng.standard_normal((n_sim, estimate.root.shape[1])):
+        change = answer.function(estimate.point + estimate.root @ normal) - origin
+        total, squares = total + change, squares + change**2
+        low.add(change)
+        high.add(-change)
+    se = np.sqrt(np.maximum(squares - total**2 / n_sim, 0) / (n_sim - 1))
+    critical = results.reference.critical(intervals.alpha)
+    if answer.se is not None and not se.any():
+        return answer.se, _wald_limits(answer, answer.se, critical, True)
+    changes = np.array([low.edge, -high.edge]) * (critical / Reference().critical(intervals.alpha))
+    limits = np.where(np.isfinite(here), answer.value, 0) + changes
+    return se, np.where(np.isnan(here), np.nan, np.clip(limits, answer.low, answer.high))
+
+
+def extremes(function: OfParams, here: Array, points: Iterable[Array]) -> Array:
+    """Each cell's least and greatest value, here and at some points."""
+    found = np.array([here, here])
+    for point in points:
+        with suppress(NoAnswerError, UnknownRow, SeveralClasses):
+            there = function(point)
+            found = np.array([np.fmin(found[0], there), np.fmax(found[1], there)])
+    return found
+
+
+def widened(value: Array, limits: Array, reach: Array) -> Array:
+    """Add, in squares, how far below and above its value the boundary lets each cell go."""
+    wider = value + np.hypot(limits - value, reach) * np.array([[-1], [1]])
+    return np.where(reach > 0, wider, limits)
+
+
+def _reach(results: "PanelResults", function: OfParams, here: Array, alpha: float) -> tuple[Array, Array]:
+    points, stretch = results.boundary(alpha)
+    ends = extremes(function, here, points)
+    return np.where(ends == here, 0, np.abs(ends - here)) * stretch, ends
+
+
+def _pvalue(reference: Reference, value: Array, se: Array, reach: Array) -> Array:
+    """The level at which the interval of a difference just touches zero. ``reach`` is towards zero."""
+    pvalue = reference.pvalue(value / np.where(se > 1e-12, se, np.nan))
+    cells = np.flatnonzero(reach > 1e-12)
+    if len(cells):
+        per_fall = reach[cells] / allowed_fall(reference.critical(ALPHA))
+        low, high = np.zeros(len(cells)), np.full(len(cells), 40.0)
+        for _ in range(50):
+            critical = (low + high) / 2
+            fall = -np.log(2) - special.log_ndtr(-critical)
+            short = np.hypot(critical * se[cells], per_fall * fall) < np.abs(value[cells])
+            low, high = np.where(short, critical, low), np.where(short, high, critical)
+        pvalue[cells] = np.where(np.isfinite(value[cells] + se[cells]), reference.pvalue(low), np.nan)
+    return np.asarray(pvalue)
 
 
 def tabulate(results: "PanelResults", answer: Answer, intervals: Intervals, tested: bool = False) -> Table:
     """The columns estimate, se, lower and upper, and for a difference also pvalue."""
     estimate, function = results.estimate, answer.function
     answer = replace(answer, value=np.clip(answer.value, answer.low, answer.high))
-    value, z = answer.value, -special.ndtri(intervals.alpha / 2)
-    if estimate.details.get("fixed"):
-        se, lower, upper = np.full((3, len(value)), np.nan)
+    value, reach = answer.value, np.zeros((2, len(answer.value)))
+    if estimate.details.get("fixed") or not (intervals.wanted or estimate.flat.size):
+        se, limits = np.full(len(value), np.nan), np.full((2, len(value)), np.nan)
     elif intervals.method == "simulation":
-        rng = np.random.default_rng(0 if intervals.rng is None else intervals.rng)
-        points = (
-            estimate.point + rng.standard_normal((intervals.n_sim, estimate.root.shape[1])) @ estimate.root.T
-        )
-        draws = np.array([function(point) for point in points]) + np.nan_to_num(
-            value - function(estimate.point), posinf=0, neginf=0
-        )
-        se = draws.std(axis=0, ddof=1) if answer.se is None or draws.std(axis=0).any() else answer.se
-        lower, upper = np.clip(
-            np.quantile(draws, [intervals.alpha / 2, 1 - intervals.alpha / 2], axis=0, method="inverted_cdf"),
-            answer.low,
-            answer.high,
-        )
+        se, limits = _simulated(results, answer, intervals)
     else:
         se = _delta_se(function, estimate, len(value)) if answer.se is None else answer.se
-        lower, upper = _wald_limits(answer, se, z, not tested)
-    if estimate.flat.size:
+        limits = _wald_limits(answer, se, results.reference.critical(intervals.alpha), not tested)
+    if answer.size is not None and not estimate.details.get("fixed"):
+        unseen = -np.expm1(-allowed_fall(results.reference.critical(intervals.alpha)) / answer.size)
+        limits = np.array(
+            [np.where(value == 1, 1 - unseen, limits[0]), np.where(value == 0, unseen, limits[1])]
+        )
+    elif estimate.flat.size:
         here = function(estimate.point)
         moved = function(estimate.point + estimate.flat @ np.cos(np.arange(estimate.flat.shape[1])))
         # The flat directions are known to about 1e-5, so a determined answer moves a little too.
         undetermined = (
             np.abs(moved - here) > np.maximum(1e-2 * np.nan_to_num(se), 1e-4 * np.abs(here)) + 1e-12
         )
-        value = np.where(undetermined & estimate.converged, np.nan, value)
-        se, lower, upper = (np.where(undetermined, np.nan, column) for column in (se, lower, upper))
-        # As an estimate nears its bound, the error goes to zero but the interval grows to the whole range.
         at_bound = (np.abs(value - answer.low) < ZERO) | (np.abs(answer.high - value) < 1e-15)
-        boundary = at_bound & ~tested & (function(estimate.point - 4.6 * estimate.drift) != here)
-        value, se = np.where(boundary & (np.abs(value) < ZERO), 0, value), np.where(boundary, 0, se)
-        lower, upper = np.where(boundary, answer.low, lower), np.where(boundary, answer.high, upper)
-    table = {"estimate": value, "se": se, "lower": lower, "upper": upper}
+        on_boundary = at_bound & (function(estimate.point - 4.6 * estimate.drift) != here)
+        value, se = np.where(on_boundary & (np.abs(value) < ZERO), 0, value), np.where(on_boundary, 0, se)
+        if intervals.wanted and estimate.drift.any():
+            reach, ends = _reach(results, function, here, intervals.alpha)
+            limits = np.where(
+                np.isinf(here), ends, widened(value, np.where(on_boundary, value, limits), reach)
+            )
+            # A cell that no way back has moved could be anything, for all that is known.
+            unbounded = on_boundary & (reach.max(axis=0) < 1e-12)
+            bounds = np.array(np.broadcast_arrays(answer.low, answer.high, value)[:2])
+            limits = np.where(unbounded, bounds, np.clip(limits, *bounds))
+            if tested and intervals.alpha != ALPHA:
+                reach = _reach(results, function, here, ALPHA)[0]
+        value = np.where(undetermined & estimate.converged, np.nan, value)
+        se, limits = (
+            np.where(undetermined, np.nan, se),
+            np.where(undetermined | np.isnan(value), np.nan, limits),
+        )
+    columns = {"estimate": value, "se": se, "lower": limits[0], "upper": limits[1]}
     if tested:
-        table["pvalue"] = 2 * special.ndtr(-np.abs(value) / np.where(se > 1e-12, se, np.nan))
-    return Table(table, answer.index, copy=False)
+        columns["pvalue"] = _pvalue(results.reference, value, se, np.where(value > 0, reach[0], reach[1]))
+    return Table(columns, answer.index, copy=False)
+
+
+def at_level(table: Table, reference: Reference, alpha: float, low: Any, high: Any) -> Table:
+    """A table that was kept without its data, at another level."""
+    if alpha == ALPHA:
+        return Table(table.copy())
+    value, se = table["estimate"].to_numpy(), table["se"].to_numpy()
+    answer = Answer(table.index, value, lambda _: value, low, high)
+    before, after = reference.critical(ALPHA), reference.critical(alpha)
+    with np.errstate(all="ignore"):
+        kept, plain = (
+            table[["lower", "upper"]].to_numpy().T - value,
+            _wald_limits(answer, se, before, True) - value,
+        )
+        reach = np.sqrt(np.maximum(kept**2 - plain**2, 0)) * allowed_fall(after) / allowed_fall(before)
+        limits = np.clip(widened(value, _wald_limits(answer, se, after, True), reach), low, high)
+    return Table(table.assign(lower=limits[0], upper=limits[1]))

@@ -1,26 +1,43 @@
-"""Wald tests that allow for infinite and undetermined coefficients."""
+"""Wald tests that allow for infinite and undetermined coefficients, and for few clusters."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import patsy
 from scipy import linalg, stats
-from statsmodels.stats.contrast import ContrastResults
+from statsmodels.stats.contrast import ContrastResults, MultiCompResult
+from statsmodels.stats.multitest import multipletests
 
 from transmod.arrays import Array
-from transmod.checks import nearest
+from transmod.checks import check_unused, nearest
 from transmod.estimation.estimate import Estimate
 from transmod.inference.tables import Table
 
 if TYPE_CHECKING:
     from transmod.models.results import PanelResults
 
+_LAG = re.compile(r"\blag\(\s*((?:[^(),]|\([^()]*\))+?)\s*(?:,\s*(\d+)\s*)?\)")
+
+
+def parameter_name(names: Sequence[str], text: Any) -> Any:
+    """Text with each lag spelt as in the names, so that ``lag(y)`` is ``lag(y, 1)``."""
+    if not isinstance(text, str) or text in names:
+        return text
+    return _LAG.sub(lambda match: f"lag({match[1]}, {match[2] or 1})", text)
+
 
 def linear_hypothesis(names: list[str], given: Any, omitted: Sequence[str] = ()) -> tuple[Array, Array]:
     """``R`` and ``q`` of ``R @ params == q``, from any form that statsmodels takes."""
+    if isinstance(given, Mapping):
+        given = {parameter_name(names, key): value for key, value in given.items()}
+    elif isinstance(given, list):
+        given = [parameter_name(names, item) for item in given]
+    given = parameter_name(names, given)
     try:
         constraint = patsy.DesignInfo(names).linear_constraint(given)
     except (patsy.PatsyError, ValueError, TypeError) as error:
@@ -35,32 +52,75 @@ def linear_hypothesis(names: list[str], given: Any, omitted: Sequence[str] = ())
     return constraint.coefs, constraint.constants[:, 0]
 
 
-def wald_statistic(estimate: Estimate, left: Array, right: Array | float = 0.0) -> tuple[float, int]:
-    """The statistic and its degrees of freedom, on the part of the hypothesis that the data determine."""
+def _hypothesis(results: "PanelResults", given: Any) -> tuple[Array, Array]:
+    """A hypothesis about mean directions is taken at the nearest of its equivalent angles."""
+    model = results.model
+    left, right = linear_hypothesis(model.layout.names, given, model.learned["omitted"])
+    is_angle = np.isin(model.layout.names, model.angles)
+    of_angles = ~left[:, ~is_angle].any(axis=1) & (left % 1 == 0).all(axis=1)
+    turns = np.rint((left @ results.estimate.point - right) / (2 * np.pi))
+    return left, right + 2 * np.pi * turns * of_angles
+
+
+class Wald(NamedTuple):
+    """A joint test."""
+
+    chi2: float
+    df: int
+    f: float
+    df_denom: float
+    pvalue: float
+
+
+def joint_test(
+    results: "PanelResults",
+    estimate: Estimate,
+    left: Array,
+    right: Array | float = 0.0,
+    use_f: bool | None = None,
+) -> Wald:
+    """On the part of the hypothesis that the data determine. ``estimate`` may be in other coordinates."""
     distance, spread = left @ estimate.point - right, left @ estimate.root
     leak = left @ estimate.flat * ~estimate.estimable(left)[:, None]
     sizes = np.linalg.norm(np.hstack([spread, leak]), axis=1)
     sizes[sizes == 0] = 1
-    distance, spread = distance / sizes, spread / sizes[:, None]
+    distance, spread, rows = distance / sizes, spread / sizes[:, None], left / sizes[:, None]
     if leak.any():
         determined = linalg.null_space((leak / sizes[:, None]).T, rcond=1e-5).T
-        distance, spread = determined @ distance, determined @ spread
-    if spread.size == 0:
-        return np.nan, 0
-    axes, lengths, _ = np.linalg.svd(spread, full_matrices=False)
-    kept = lengths > (1e-6 if leak.any() else 1e-11)
-    statistic = float((((distance @ axes)[kept] / lengths[kept]) ** 2).sum())
-    return statistic if kept.any() else np.nan, int(kept.sum())
+        distance, spread, rows = determined @ distance, determined @ spread, determined @ rows
+    chi2, df, n_clusters = np.nan, 0, results.record["n_clusters"]
+    if spread.size:
+        axes, lengths, _ = np.linalg.svd(spread, full_matrices=False)
+        kept = lengths > (1e-6 if leak.any() else 1e-11)
+        df = int(kept.sum())
+        chi2 = float((((distance @ axes)[kept] / lengths[kept]) ** 2).sum()) if df else np.nan
+    if (
+        n_clusters is not None
+        and df >= n_clusters - 1
+        and (wanted := np.linalg.matrix_rank(rows)) >= n_clusters
+    ):
+        warnings.warn(
+            f"{wanted} restrictions cannot be tested together with only {n_clusters} clusters, so the test "
+            "is NaN.",
+            stacklevel=3,
+        )
+        return Wald(np.nan, int(wanted), np.nan, np.nan, np.nan)
+    f, df_denom = chi2 / max(df, 1), results.df_resid_inference
+    if n_clusters is not None:  # The adjusted Wald F, which is Hotelling's.
+        f, df_denom = f * (df_denom - df + 1) / df_denom, df_denom - df + 1
+    by_f = results.use_t if use_f is None else use_f
+    pvalue = stats.f.sf(f, max(df, 1), df_denom) if by_f else stats.chi2.sf(chi2, max(df, 1))
+    return Wald(chi2, df, f, df_denom, float(pvalue))
 
 
-def t_test(results: "PanelResults", r_matrix: Any, use_t: bool | None = None) -> Any:
+def t_test(results: "PanelResults", r_matrix: Any, use_t: bool | None = None, **unused: Any) -> Any:
     """Test linear hypotheses one at a time, such as ``"smoke = 0, age = 2 * dose"``.
 
     Returns statsmodels' ``ContrastResults``. A finite combination of infinite coefficients is tested as
     usual, and one that the data do not determine has a NaN error.
     """
-    left, right = linear_hypothesis(results.model.layout.names, r_matrix, results.model.learned["omitted"])
-    estimate = results.estimate
+    check_unused("t_test", unused)
+    (left, right), estimate = _hypothesis(results, r_matrix), results.estimate
     estimable, heading = estimate.estimable(left), left @ estimate.drift
     infinite = np.where(
         np.abs(heading) > 1e-4 * (np.abs(left) @ np.abs(estimate.drift)), np.copysign(np.inf, heading), np.nan
@@ -68,34 +128,39 @@ def t_test(results: "PanelResults", r_matrix: Any, use_t: bool | None = None) ->
     effect = np.where(estimable, left @ estimate.point, infinite)
     sd = np.linalg.norm(left @ estimate.root, axis=1)
     sd = np.where(estimable & (sd > 0), sd, np.nan)
-    statistic = (effect - right) / sd
-    if use_t:
-        return ContrastResults(effect=effect, t=statistic, sd=sd, df_denom=results.df_resid)
-    return ContrastResults(
-        effect=effect, statistic=statistic, sd=sd, df_denom=results.df_resid, distribution="norm"
-    )
+    statistic, df = (effect - right) / sd, results.df_resid_inference
+    if results.use_t if use_t is None else use_t:
+        return ContrastResults(effect=effect, t=statistic, sd=sd, df_denom=df)
+    return ContrastResults(effect=effect, statistic=statistic, sd=sd, df_denom=df, distribution="norm")
 
 
-def wald_test(results: "PanelResults", r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
+def wald_test(
+    results: "PanelResults", r_matrix: Any, use_f: bool | None = None, scalar: bool = True, **unused: Any
+) -> Any:
     """Test linear hypotheses jointly, under the fit's ``cov_type``.
 
-    Returns statsmodels' ``ContrastResults``. A hypothesis about an infinite coefficient gives NaN.
+    Returns statsmodels' ``ContrastResults``. Under cluster errors the default is the adjusted F test. A
+    hypothesis about an infinite coefficient, or with as many restrictions as clusters, gives NaN.
     """
-    left, right = linear_hypothesis(results.model.layout.names, r_matrix, results.model.learned["omitted"])
-    statistic, df = wald_statistic(results.estimate, left, right)
+    check_unused("wald_test", unused)
+    left, right = _hypothesis(results, r_matrix)
+    test = joint_test(results, results.estimate, left, right)
     if not results.estimate.estimable(left).all():
         warnings.warn(
             "The hypothesis involves an infinite or undetermined coefficient. Use an LR test.", stacklevel=2
         )
-        statistic, df = np.nan, len(left)
-    value = np.float64(statistic) if scalar else np.array([[statistic]])
-    if use_f:
-        return ContrastResults(F=value / max(df, 1), df_denom=results.df_resid, df_num=df)
-    return ContrastResults(chi2=value, df_denom=df, statistic=value, distribution="chi2", dist_args=(df,))
+        test = test._replace(chi2=np.nan, f=np.nan, df=len(left))
+    chi2, f = (np.float64(x) if scalar else np.array([[x]]) for x in (test.chi2, test.f))
+    if results.use_t if use_f is None else use_f:
+        return ContrastResults(F=f, df_denom=test.df_denom, df_num=test.df)
+    return ContrastResults(
+        chi2=chi2, df_denom=test.df, statistic=chi2, distribution="chi2", dist_args=(test.df,)
+    )
 
 
-def f_test(results: "PanelResults", r_matrix: Any) -> Any:
+def f_test(results: "PanelResults", r_matrix: Any, **unused: Any) -> Any:
     """``wald_test`` with an F statistic."""
+    check_unused("f_test", unused)
     return wald_test(results, r_matrix, use_f=True)
 
 
@@ -110,18 +175,90 @@ def term_columns(results: "PanelResults") -> dict[str, tuple[str, str, list[int]
     return found
 
 
-def wald_test_terms(results: "PanelResults", skip_single: bool = False, scalar: bool = True) -> Table:
+def wald_test_terms(
+    results: "PanelResults",
+    skip_single: bool = False,
+    extra_constraints: Sequence[tuple[str, Any]] | None = None,
+    combine_terms: Sequence[str] | None = None,
+    scalar: bool = True,
+) -> Table:
     """A Wald test of each term of each formula, over all of the term's equations.
 
     Infinite coefficients are left out of a test, and ``df_constraint`` counts the rest. ``skip_single``
-    leaves out terms with one coefficient. The table also answers to statsmodels' ``.table`` and
-    ``.summary_frame()``.
+    leaves out terms with one coefficient. ``extra_constraints`` adds (name, hypothesis) pairs, and
+    ``combine_terms`` a test of all the terms that hold each text. The table also answers to statsmodels'
+    ``.table`` and ``.summary_frame()``.
     """
-    rows = {}
-    for label, (_, _, numbers) in term_columns(results).items():
-        if len(numbers) > 1 or not skip_single:
-            left = np.zeros((len(numbers), len(results.params)))
-            left[range(len(numbers)), numbers] = 1
-            statistic, df = wald_statistic(results.estimate, left)
-            rows[label] = statistic, stats.chi2.sf(statistic, max(df, 1)), df
-    return Table(list(rows.values()), pd.Index(rows, name="term"), ["statistic", "pvalue", "df_constraint"])
+    terms, identity = (
+        {label: found[2] for label, found in term_columns(results).items()},
+        np.eye(len(results.params)),
+    )
+    hypotheses: list[tuple[str, Array, Any]] = [
+        (label, identity[numbers], 0.0)
+        for label, numbers in terms.items()
+        if len(numbers) > 1 or not skip_single
+    ]
+    for text in combine_terms or []:
+        numbers = [n for label, own in terms.items() if parameter_name([], text) in label for n in own]
+        if not numbers:
+            raise ValueError(f"combine_terms names {text!r}, which is in no term. {nearest(text, terms)}")
+        hypotheses.append((text, identity[numbers], 0.0))
+    hypotheses += [(label, *_hypothesis(results, given)) for label, given in extra_constraints or []]
+    tests = [joint_test(results, results.estimate, left, right) for _, left, right in hypotheses]
+    table = {
+        "statistic": [test.f if results.use_t else test.chi2 for test in tests],
+        "pvalue": [test.pvalue for test in tests],
+        "df_constraint": [test.df for test in tests],
+    }
+    if results.use_t:
+        table["df_denom"] = [test.df_denom for test in tests]
+    return Table(table, pd.Index([label for label, _, _ in hypotheses], name="term"))
+
+
+def t_test_pairwise(
+    results: "PanelResults",
+    term_name: str,
+    method: str | Sequence[str] = "hs",
+    alpha: float = 0.05,
+    factor_labels: Sequence[str] | None = None,
+) -> Any:
+    """Compare each pair of a categorical term's levels, in each equation, with adjusted p-values.
+
+    ``method`` is one or more of those of statsmodels' ``multipletests``. Returns its ``MultiCompResult``.
+    """
+    terms, layout = term_columns(results), results.model.layout
+    term_name, contrasts = parameter_name(list(terms), term_name), {}
+    for part, term, _ in (found for label, found in terms.items() if term_name in (label, found[1])):
+        learned = layout.parts[part].design.learned
+        if term not in learned["levels"]:
+            raise ValueError(f"t_test_pairwise needs a categorical main effect, which {term!r} is not.")
+        coding = next(block[0][1] for block in learned["blocks"] if [code for code, _ in block] == [term])
+        levels = learned["levels"][term] if factor_labels is None else factor_labels
+        if len(levels) != len(coding):
+            raise ValueError(f"factor_labels needs a label for each of the {len(coding)} levels of {term}.")
+        columns = [i for i in layout.parts[part].design.section("fixed") if learned["terms"][i] == term]
+        for labels in layout.parts[part].labels:
+            names = [labels[column] for column in columns]
+            if all(name in layout.names for name in names):
+                prefix = str(names[0]).removesuffix(learned["names"][columns[0]])
+                by_level = coding @ np.array([np.equal(layout.names, name) for name in names], dtype=float)
+                for a, b in combinations(range(len(levels)), 2):
+                    contrasts[f"{prefix}{levels[b]}-{levels[a]}"] = by_level[b] - by_level[a]
+    if not contrasts:
+        raise ValueError(
+            f"No equation has all the levels of a term {term_name!r}. {nearest(term_name, terms)}"
+        )
+    matrix = np.array(list(contrasts.values()))
+    frame = t_test(results, matrix).summary_frame(xname=list(contrasts), alpha=alpha)
+    pvalues = frame.iloc[:, 3].dropna()
+    for name in [method] if isinstance(method, str) else method:
+        rejected, adjusted = multipletests(pvalues, alpha, name)[:2]
+        frame[f"pvalue-{name}"] = pd.Series(adjusted, pvalues.index)
+        frame[f"reject-{name}"] = frame.index.isin(pvalues.index[rejected])
+    return MultiCompResult(
+        result_frame=frame,
+        contrasts=matrix,
+        term=term_name,
+        contrast_labels=list(contrasts),
+        term_encoding_matrix=coding,
+    )

@@ -1,8 +1,9 @@
 """What the two models share: construction, the likelihood's public face, and the steps of a fit."""
 
+import ast
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -18,17 +19,24 @@ from transmod.components.sample import Sample
 from transmod.components.states import StateSpace
 from transmod.components.views import View
 from transmod.data import columns
+from transmod.data.courses import Course, Courses, learn_course
+from transmod.data.derived import derive_columns
 from transmod.data.design import Design
-from transmod.data.factors import Factor, Scope, Values, Variable
-from transmod.data.formula import Formula
+from transmod.data.factors import Factor, Values, Variable
+from transmod.data.formula import Formula, column_name
 from transmod.data.panel import Panel
+from transmod.data.variables import PanelValues
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.estimate import Estimate
 from transmod.estimation.laws import Start
 from transmod.estimation.optimise import Optimum
-from transmod.models import copies, fitting, marginal
-from transmod.models.spec import COLUMN_OPTIONS, Spec
+from transmod.inference.null import n_null_params
+from transmod.models import copies, fitting, marginal, new_data
+from transmod.models.spec import COLUMN_OPTIONS, Spec, select_rows
+from transmod.models.unsupported import missing_attribute
 from transmod.models.working import WorkingModel
+
+_PANEL_OPTIONS = ("groups", "time", "step", "tolerance")
 
 
 class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
@@ -46,10 +54,12 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
     is_hidden: ClassVar[bool]
     lags: Sequence[Variable] = ()
     """The variables that are the chain's own history."""
+    angles: Sequence[str] = ()
+    """The parameters that mean the same after a full turn."""
 
     @classmethod
     def from_formula(
-        cls, formula: str | Sequence[str], data: Any, *, eval_env: int = 0, **options: Any
+        cls, formula: str | Sequence[str], data: Any, subset: Any = None, *, eval_env: int = 0, **options: Any
     ) -> Self:
         """Build a model from a formula and data with one row for each subject and time.
 
@@ -60,6 +70,8 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
             ``(1 | id)``. A formula is Python code and is run, so take it only from a source that you trust.
         data : DataFrame
             Or a polars frame, an Arrow table or a mapping of columns. The model keeps its own copy.
+        subset : array_like, optional
+            The rows to keep, as booleans or as labels of the index.
         eval_env : int
             How many frames above the caller to look for the functions that the formula names.
         **options
@@ -67,14 +79,31 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
         """
         model = cls.__new__(cls)
         namespace = patsy.EvalEnvironment.capture(eval_env + 1).namespace
-        model._from_frame(formula, columns.snapshot(data), options, namespace)
+        model._from_frame(formula, columns.snapshot(data), options, namespace, subset)
         return model
 
-    def _from_frame(self, formula: Any, frame: pd.DataFrame, options: dict[str, Any], namespace: Any) -> None:
+    def _from_frame(
+        self,
+        formula: Any,
+        frame: pd.DataFrame,
+        options: dict[str, Any],
+        namespace: Any,
+        subset: Any = None,
+        arrays: dict[str, list[str]] | None = None,
+    ) -> None:
         check_options(options, self.defaults)
-        spec = Spec.read(formula, frame, {**self.defaults, **options})
-        spec.capture(self._formulas(spec), frame, namespace)
-        self._initialise(spec, frame, {})
+        spec = Spec.read(formula, frame, {**self.defaults, **options}, arrays or {})
+        formulas = self._formulas(spec)
+        spec.capture(formulas, frame, namespace)
+        keys = {name: spec.options[name] for name in _PANEL_OPTIONS}
+        panel = Panel.from_frame(frame if subset is None else select_rows(frame, subset), **keys)
+        left_sides = [ast.parse(item.outcome, mode="eval") for item in formulas if item.outcome]
+        named = {
+            column_name(node) for tree in left_sides for node in ast.walk(tree) if isinstance(node, ast.expr)
+        }
+        derive_columns(formulas, panel, spec.scope, [name for name in spec.scope.columns if name in named])
+        self._initialise(spec, panel, {})
+        self._check_first_states()
 
     @classmethod
     def assemble(
@@ -93,17 +122,22 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
         only: Mapping[str, Array] | None = None,
         every_row: bool = False,
         lenient: bool = False,
+        n_past: int | None = None,
     ) -> None:
         self.spec, self.options, self.formula = spec, spec.options, spec.formula
         self.is_new = not learned
-        self.learned = learned or {"designs": {}}
+        self.learned = learned or {"designs": {}, "expressions": {}}
         self.only, self.every_row = only, every_row
         """The rows that a comparison keeps; and whether rows without an outcome are wanted, for
         prediction."""
         self.lenient = spec.scope.columns if lenient else []
         self.designs: dict[str, Design] = {}
-        self.finite_points: dict[bytes, Array] = {}
-        check_choice("missing", self.options["missing"], ["drop", "raise"])
+        self.n_past = n_past
+        """In a forecast, how many of the frame's rows are not the future."""
+        check_choice("missing", self.options["missing"], ["drop", "complete", "raise"])
+        check_choice("other_groups", self.options["other_groups"], ["all", "earlier"])
+        for name in ("restart", "infer_covariates"):
+            check_choice(name, self.options[name], [False, True])
         check_choice("correlated", self.options["correlated"], [None, True, False])
         if isinstance(data, pd.DataFrame):
             data = self.read_panel(data)
@@ -127,8 +161,32 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
         self.k_constant = 1
 
     def read_panel(self, frame: pd.DataFrame) -> Panel:
-        keys = {name: self.options[name] for name in ("groups", "time", "step", "tolerance")}
+        keys = {name: self.options[name] for name in _PANEL_OPTIONS}
         return Panel.from_frame(frame, **keys, rule=self.learned.get("clock"))
+
+    def values_in(self, panel: Panel) -> PanelValues:
+        """The variables in some rows, with the centres and knots that were learned from the first data."""
+        values = PanelValues(panel, self.spec.scope, self.learned["expressions"])
+        if self.n_past is not None:
+            values.future = panel.source >= self.n_past
+        return values
+
+    @property
+    def courses(self) -> dict[str, Course]:
+        """What each covariate does over time. It is learned from the fitted data when first needed."""
+        if "courses" not in self.learned and self._panel is not None:
+            outcomes, followed = [*self.response_columns, self.options["time"]], self.followed(self._panel)
+            self.learned["courses"] = {
+                name: learn_course(self._panel, name, followed)
+                for name in dict.fromkeys(item.column for item in self.variables if item.kind == "value")
+                if name not in outcomes
+            }
+        return dict(self.learned.get("courses", {}))
+
+    @property
+    def filler(self) -> Courses:
+        """What is known of the covariates at a missed step."""
+        return Courses(self.courses if self.options["infer_covariates"] else {})
 
     def _design(self, name: str, formula: Formula) -> Design:
         self.designs[name] = Design(formula, self.spec.scope, self.learned["designs"].get(name))
@@ -167,7 +225,16 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
         """Check the options, and set the designs, the state space and the link."""
         raise NotImplementedError
 
+    def _check_first_states(self) -> None:
+        """Refuse a treatment of the first states that the caller cannot have meant."""
+        if self.options["initial"] == "stationary" and self.order:
+            self.space.check_no_transient_state()
+
     def _read(self, panel: Panel) -> Sample:
+        raise NotImplementedError
+
+    def followed(self, panel: Panel) -> Array:
+        """Mark the rows with an outcome, up to any absorbing state."""
         raise NotImplementedError
 
     def _parts(self) -> list[Part]:
@@ -191,6 +258,10 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
     def first_histories(self, rows: Array) -> Array:
         """The observed histories that end at some rows."""
         raise NotImplementedError
+
+    def may_be_unseen(self, history: int) -> bool:
+        """Whether a history may be one that the data never leave from."""
+        return False
 
     def outcome_numbers(self) -> list[Array]:
         """Each outcome or response at every panel row, as numbers that do not depend on the options."""
@@ -218,7 +289,7 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
         """Fit without the random effects."""
         raise NotImplementedError
 
-    def other_starts(self, w: Array) -> list[Array]:
+    def other_starts(self, w: Array, settings: "fitting.Settings") -> list[Array]:
         """Where else to start with random effects, beside the fit without them."""
         return []
 
@@ -229,27 +300,21 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
 
     # Copies.
 
+    read_frame = new_data.read_frame
+    with_fitted_groups = new_data.with_fitted_groups
+    check_responses = new_data.check_responses
     respecified = copies.respecified
     on = copies.on
     reweighted = copies.reweighted
     with_object = copies.with_object
+    with_column = copies.with_column
     with_step_column = copies.with_step_column
-
-    @classmethod
-    def restored(
-        cls,
-        formula: Any,
-        options: dict[str, Any],
-        scope: Scope,
-        data: Any,
-        learned: dict[str, Any],
-        only: Any,
-    ) -> Self:
-        return cls.assemble(Spec(formula, {**cls.defaults, **options}, scope), data, learned, only=only)
 
     @cached_property
     def every_row_twin(self) -> Self:
-        return self.assemble(self.spec, self.panel, self.learned, every_row=True, lenient=True)
+        return self.assemble(
+            self.spec, self.panel, self.learned, every_row=True, lenient=True, n_past=self.n_past
+        )
 
     def __reduce__(self) -> Any:
         return storage.restore, (storage.model_state(self),)
@@ -290,10 +355,9 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
             *self.response_columns,
         ]
         for variable in self.variables:
-            inside = (
-                Factor(variable.column, self.spec.scope).variables if variable.kind == "mean" else [variable]
-            )
+            inside = Factor(variable.column, self.spec.scope).variables if variable.is_mean else [variable]
             names += [item.column for item in inside]
+        names += [name for entry in self.spec.scope.derived.values() for name in entry["reads"]]
         for response in getattr(self, "responses", []):
             names += [*response.codes, getattr(response.family, "trials", None)]
         return [name for name in dict.fromkeys(names) if name is not None]
@@ -348,6 +412,23 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
 
     # statsmodels' interface.
 
+    k_extra = 0
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise missing_attribute(self, name)
+
+    @property
+    def df_model(self) -> int:
+        """The parameters other than the intercepts and the random effects' spreads."""
+        return len(self.layout.names) - n_null_params(self)
+
+    @property
+    def df_resid(self) -> float:
+        """The observations less the parameters."""
+        return float(self.sample.facts()["nobs"] - len(self.layout.names))
+
     def loglike(self, params: Any, n_quad: int | None = None) -> float:
         """The log-likelihood, with every constant. ``n_quad`` is as in ``fit``."""
         return marginal.total(self, params, 0, n_quad).value
@@ -372,9 +453,9 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
         """Each group's weighted score, in the order of the sorted group labels."""
         return marginal.weighted_by_group(self, params, n_quad)[1]
 
-    def predict(self, params: Any, data: Any = None) -> pd.DataFrame:
+    def predict(self, params: Any, data: Any = None, *, exog: Any = None) -> pd.DataFrame:
         """One-step predictions at given parameters. See the results' ``predict``."""
-        return self.fix(params).predict(data)
+        return self.fix(params).predict(data, exog=exog)
 
     def fit(
         self,
@@ -398,7 +479,7 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
         cov_type : {"nonrobust", "cluster"}, optional
             By default the observed information, or cluster errors if there are sampling weights.
         cov_kwds : dict, optional
-            ``{"groups": column}`` names a coarser cluster than the model's groups.
+            ``{"groups": column}`` names a coarser cluster than the model's groups, or gives it for each row.
         n_starts : int, optional
             How many starting points to try. By default, as many as the problem turns out to need.
         n_quad : int, optional
@@ -409,6 +490,8 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
         **options
             ``penalty="firth"`` gives a ``MarkovLogit`` finite estimates under separation. ``maxiter`` (200)
             limits each ascent. ``progress=False``, or ``disp=False``, turns the progress bar off.
+            ``use_t`` chooses t and F laws, which are the default under cluster errors. ``method`` can only
+            be ``"newton"``.
 
         Returns
         -------
@@ -420,7 +503,9 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
         return fitting.fit(self, start_params, settings, None)
 
     def fit_constrained(self, constraints: Any, start_params: Any = None, **options: Any) -> Any:
-        """Maximise the likelihood under linear constraints on the coefficients. States are not relabelled.
+        """Maximise the likelihood under linear constraints on the coefficients.
+
+        Hidden states are those of the unconstrained fit, and cannot change places to make a constraint cheap.
 
         Parameters
         ----------
@@ -436,6 +521,7 @@ class PanelModel(WorkingModel, LikelihoodModel):  # type: ignore[misc]
     def fix(self, params: Any, n_quad: int | None = None) -> Any:
         """Results at given parameters, with nothing estimated and so no errors.
 
-        ``params`` is a vector or a mapping, like ``start_params`` in ``fit``.
+        ``params`` is a vector or a mapping, like ``start_params`` in ``fit``. A warning names the parameters
+        that a mapping leaves out.
         """
         return fitting.fix(self, params, n_quad)

@@ -8,11 +8,13 @@ import numpy as np
 from transmod.arrays import Array
 from transmod.checks import check_options
 from transmod.components.natural import FLOOR, initial_logits, transition_rows
+from transmod.errors import FitError
+from transmod.estimation.basis import independent_columns
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.optimise import Optimum
-from transmod.estimation.search import Degenerate, Search
+from transmod.estimation.search import Degenerate, Search, Swapped
 from transmod.estimation.starts import Starts
-from transmod.models.fitting import Settings
+from transmod.models.fitting import SWAPPED, Settings
 
 if TYPE_CHECKING:
     from transmod.models.hmm import HMMPooled
@@ -85,6 +87,17 @@ def natural_start(model: "HMMPooled", given: dict[str, Any], exact: bool) -> Arr
     return np.asarray(w)
 
 
+def _check_not_collinear(names: list[str], seen: Array) -> None:
+    complete = seen[:, ~np.isnan(seen).any(axis=0)]
+    if len(names) > 1 and complete.shape[1] > len(names):
+        independent = independent_columns((complete - complete.mean(axis=1, keepdims=True)).T, tolerance=1e-7)
+        if lost := [name for number, name in enumerate(names) if number not in independent]:
+            raise FitError(
+                f"The response {lost[0]!r} is a linear function of the others, so they have no joint "
+                "density. Leave it out."
+            )
+
+
 def maximise(
     model: "HMMPooled", coordinates: Coordinates, start: Array | None, settings: Settings
 ) -> tuple[Optimum, dict[str, Any]]:
@@ -95,28 +108,41 @@ def maximise(
         if (np.fmax.reduce(seen, axis=1) == np.fmin.reduce(seen, axis=1)).any() and (
             model.k_states > 1 or not response.family.discrete
         ):
-            raise ValueError(
+            raise FitError(
                 f"The response {response.name!r} has only one value, so it cannot tell states apart. Leave "
                 "it out."
             )
-    search = Search(starts(model, coordinates, settings.rng), model.windows, settings.maxiter, settings.tick)
+        _check_not_collinear(response.names, seen)
+    search = Search(
+        starts(model, coordinates, settings.rng),
+        model.windows,
+        settings.maxiter,
+        settings.tick,
+        settings.reference,
+    )
     try:
         optimum = search.run(None if start is None else coordinates.z(start), settings.n_starts)
+    except Swapped:
+        raise FitError(SWAPPED) from None
     except Degenerate as failure:
         if failure.row is None:
             raise model.impossible(
                 coordinates.w(search.starts.draw(0) if start is None else coordinates.z(start))
             ) from None
         where = f", at {model.sample.panel.describe(failure.row)}" if failure.row >= 0 else ""
-        raise ValueError(
+        raise FitError(
             f"No start of {search.n_tried} reached a proper maximum with {model.k_states} states: "
             f"{failure}{where}. Use fewer states or more starts, share the sd between states, or choose a "
             "family that allows for ties or outliers, such as student_t or a zero-inflated one."
         ) from None
-    return optimum, {"n_starts": search.n_tried, "n_reached": search.n_reached}
+    return optimum, {
+        "n_starts": search.n_tried,
+        "n_reached": search.n_reached,
+        "n_collapsed": search.n_collapsed,
+    }
 
 
-def other_starts(model: "HMMPooled", w: Array) -> list[Array]:
+def other_starts(model: "HMMPooled", w: Array, settings: Settings) -> list[Array]:
     if (
         not any(design.formula.random for response in model.responses for design in response.designs.values())
         or model.k_states == 1
@@ -125,4 +151,8 @@ def other_starts(model: "HMMPooled", w: Array) -> list[Array]:
     # Without random effects the states may have been spent on the differences between groups.
     loosened = w.copy()
     _chain_coefficients(model, loosened, 1 + 3 * np.eye(model.k_states), np.zeros(model.k_states - 1))
-    return [loosened, model.coordinates.w(starts(model, model.coordinates).within_groups())]
+    drawn, count = starts(model, model.coordinates, settings.rng), settings.n_starts or 4 * model.k_states - 2
+    return [
+        *(model.coordinates.w(drawn.within_groups(number)) for number in range(max(count - 2, 1))),
+        loosened,
+    ][: count - 1]

@@ -7,11 +7,22 @@ import numpy as np
 
 from transmod.arrays import Array, changes, latest
 from transmod.components.responses import response_column
-from transmod.components.sample import Sample, Units, Weights, check_complete, count_unused, restrict
+from transmod.components.sample import (
+    Sample,
+    Units,
+    Weights,
+    after_first_run,
+    check_complete,
+    count_unused,
+    filled_terms_note,
+    restrict,
+    warn_of_cut_rows,
+)
 from transmod.data import columns
 from transmod.data.design import Design, Rows
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
+from transmod.families import Categorical
 
 if TYPE_CHECKING:
     from transmod.models.hmm import HMMPooled
@@ -34,37 +45,48 @@ class HiddenRows:
     """For each response, marks the steps at which its designs are evaluated."""
     known: Array | None
     """The code of the known state, or -1."""
+    living: Array | None
+    """Marks the steps that are known not to be in an ``exact`` state."""
+    is_padded: bool
+    """Whether rows without data, after a track's end, have been left out."""
+
+
+def followed(model: "HMMPooled", panel: Panel) -> Array:
+    values, seen = model.values_in(panel), np.zeros(len(panel), dtype=bool)
+    for code in (code for response in model.responses for code in response.codes):
+        seen |= ~columns.is_missing(response_column(values, code))
+    return seen
 
 
 def _with_absent_steps(model: "HMMPooled", panel: Panel) -> tuple[Panel, Array | None]:
     """Add rows for absent steps. Unless the matrix changes with time, a few rows stand for a gap of any
     length."""
-    absent, design = panel.absent_steps(), model.designs["transition"]
-    values = PanelValues(panel, model.spec.scope)
-    blank = np.ones(len(panel), dtype=bool)
-    for code in (code for response in model.responses for code in response.codes):
-        blank &= columns.is_missing(response_column(values, code))
+    absent, blank = panel.absent_steps(), ~followed(model, panel)
     if not absent.any() and not blank.any():
         return panel, None
-    timed = any(item.column == panel.time and item.kind == "value" for item in design.variables)
-    rows = absent if timed else np.minimum(absent, 8 + model.deepest_lag)
-    filled = panel.filled(rows, blank)
+    filler = model.filler
+    moving = [
+        panel.time,
+        *(name for name, course in filler.known.items() if course.kind in ("clock", "shared")),
+    ]
+    timed = any(
+        item.column in moving and item.kind == "value" for item in model.designs["transition"].variables
+    )
+    rows = absent if timed or model.space.exact else np.minimum(absent, 8 + model.deepest_lag)
+    filled = panel.filled(rows, blank, filler)
     spans = filled.absent_steps() + 1
     return filled, spans if spans.max() > 1 else None
 
 
 def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
     panel, spans = _with_absent_steps(model, panel)
-    values, given = PanelValues(panel, model.spec.scope), panel.source >= 0
+    values, given, strict = model.values_in(panel), panel.source >= 0, model.options["missing"] == "complete"
+    lagged = [item for item in model.variables if item.column in model.response_columns]
+    values.outcomes = {item.column: panel.observed(item.column) for item in lagged}
     for design in model.designs.values():
-        values.check_text(design)
+        values.check_text(design, model.is_new)
     if model.options["missing"] == "raise":
-        names = [
-            item.column
-            for design in model.designs.values()
-            for item in design.variables
-            if item.kind != "mean"
-        ]
+        names = [item.column for item in model.variables if not item.is_mean]
         check_complete(panel, [*model.response_columns, *names], given)
     responses = [response.read(values, given) for response in model.responses]
     has_response = np.logical_or.reduce([present for _, present in responses])
@@ -73,7 +95,15 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
     positive = weights.positive(panel.group) | (not model.is_new)
     in_time = panel.step >= model.held_back
     compared = restrict(panel, model.only, "steps")
-    rows, opens, movable = _steps(model, values, in_time & positive & compared)
+    if any(item.kind != "value" for item in model.variables):
+        with_history = values.present(item for item in lagged if item.kind == "value")
+        values.enter_at(in_time & with_history, model.held_back)
+        values.held_back = values.held_back | ~compared
+    name = model.options["known_states"]
+    known = None if name is None else model.space.codes(name, panel.observed(name), panel)
+    has_data = has_response if known is None else has_response | (known >= 0)
+    rows, opens, movable, is_padded = _steps(model, values, in_time & positive & compared, has_data)
+    living = _living(model, panel, has_data, known, responses)
     needs_matrix = movable[rows] if opens.all() else ~opens | model.starts_from_matrix
     designs = {"transition": _transition_design(model, values, rows[needs_matrix], bool((~opens).any()))}
     if "initial" in model.designs:
@@ -90,15 +120,28 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
         [],
         [],
         [],
-        _known(model, panel, rows),
+        None if known is None else known[rows],
+        None if living is None else living[rows],
+        is_padded,
     )
     whole = slice(None) if len(rows) == len(panel) else rows
-    modelled, notes = np.zeros(len(panel), dtype=bool), []
+    modelled, cut = np.zeros((2, len(panel)), dtype=bool)
+    notes = filled_terms_note(
+        values, model.designs["transition"].variables, inside & movable & (panel.step > 0)
+    )
     for response, (y, present) in zip(model.responses, responses, strict=True):
-        complete = inside & values.present(
-            item for design in response.designs.values() for item in design.variables
+        complete = np.logical_and.reduce(
+            [inside, *(values.usable(item, (), strict) for item in response.designs.values())]
         )
-        usable[response.name] = observed = present & complete & restrict(panel, model.only, response.name)
+        observed = present & complete & restrict(panel, model.only, response.name)
+        conditioned = any(item.kind == "first" for item in model.lags_beside_effects(response))
+        if conditioned and not (model.options["restart"] or model.every_row):
+            later = after_first_run(panel, observed, observed)[1]
+            observed, cut = observed & ~later, cut | later
+        usable[response.name] = observed
+        notes += filled_terms_note(
+            values, [x for item in response.designs.values() for x in item.variables], observed
+        )
         if model.is_new and not observed.any():
             raise ValueError(
                 f"No row has both the response {response.name!r} and its covariates. Check them for missing "
@@ -113,6 +156,8 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
         modelled |= observed
         if len(responses) > 1 and (left_out := np.count_nonzero(given & inside & ~observed)):
             notes.append(f"{response.name} or its covariates are missing in {left_out:,} rows.")
+    if model.is_new and model.only is None:
+        warn_of_cut_rows(cut, modelled)
     if n_restarts := len(hidden.starts) - 1 - np.count_nonzero(changes(panel.group[rows])):
         notes.append(f"{n_restarts:,} tracks begin afresh where a transition covariate is unknown.")
     if n_absent := int(np.sum(~given[rows] if hidden.spans is None else hidden.spans * ~given[rows])):
@@ -122,6 +167,7 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
         "held back as history": ~in_time,
         "zero weight": ~positive,
         "not in the compared fit": ~compared,
+        "after a gap that cannot be summed over": cut,
         "missing covariate": given,
     }
     units = Units.read(
@@ -141,21 +187,56 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
     ), hidden
 
 
-def _steps(model: "HMMPooled", values: PanelValues, inside: Array) -> tuple[Array, Array, Array]:
-    """The panel rows that are steps, which of them begin a track, and where the matrix is known."""
+def _without_padding(
+    model: "HMMPooled", values: PanelValues, inside: Array, movable: Array, has_data: Array
+) -> Array:
+    """Leave out the rows after a track's last data, and those before its first if the chain cannot run there.
+
+    Predictions keep the rows after it, as far as the chain can run.
+    """
+    panel = values.panel
+    if has_data.all() or not has_data.any():
+        return inside
+    early, late = panel.before_first(has_data), ~panel.up_to_last(has_data)
+    if not model.options["restart"]:
+        heads = changes(panel.group)
+        stuck = ~movable & np.where(heads, early & model.starts_from_matrix, np.roll(early, 1))
+        if "initial" in model.designs:
+            stuck |= heads & early & ~values.usable(model.designs["initial"])
+        inside = inside & ~(early & np.isin(panel.group, panel.group[stuck]))
+    if not model.every_row:
+        return np.asarray(inside & ~late)
+    design, rows = model.designs["transition"], np.flatnonzero(late & movable)
+    stuck = late & ~movable & ~changes(panel.group)
+    found = design.at(values, rows, model.spec.scope.columns)
+    stuck[rows] = np.isnan(found.matrix.sum(axis=0))[found.index]  # A level that the fit never saw.
+    return np.asarray(inside & panel.before_first(stuck))
+
+
+def _steps(
+    model: "HMMPooled", values: PanelValues, wanted: Array, has_data: Array
+) -> tuple[Array, Array, Array, bool]:
+    """The panel rows that are steps, which of them begin a track, where the matrix is known, and whether
+    there was padding."""
     panel, design = values.panel, model.designs["transition"]
-    movable = values.present(design.variables) & restrict(panel, model.only, "moves")
+    movable = values.usable(design, (), model.options["missing"] == "complete") & restrict(
+        panel, model.only, "moves"
+    )
+    inside = _without_padding(model, values, wanted, movable, has_data)
+    is_padded = bool((wanted & ~inside).any())
     opens = inside & (changes(panel.group) | ~np.append(False, inside[:-1]))
     unknown = inside & ~movable & (~opens | model.starts_from_matrix)
     if unknown.any():
         if not model.options["restart"]:
             row = int(np.argmax(unknown))
-            lacking = next(item for item in design.variables if columns.is_missing(values[item])[row])
+            lacking = next(
+                (item for item in design.variables if columns.is_missing(values[item])[row]), design.formula
+            )
             first = " A first row needs it too, unless initial='estimated'." * bool(opens[row])
             raise ValueError(
                 f"The transition covariate {lacking} is unknown in {unknown.sum():,} rows or absent steps, "
-                f"such as {panel.describe(row)}. Fill it in, use a covariate that is constant in the track "
-                f"or a function of time, or give restart=True to begin a new track there.{first}"
+                f"such as {panel.describe(row)}. Fill it in, use a covariate that is constant in the track, "
+                f"a clock or the same for all tracks, or give restart=True to begin a new track there.{first}"
             )
         # A new track begins at a row of the data, and at one with a matrix if its first law needs that.
         broken, can_begin = unknown | opens, (panel.source >= 0) & (movable | (not model.starts_from_matrix))
@@ -166,7 +247,7 @@ def _steps(model: "HMMPooled", values: PanelValues, inside: Array) -> tuple[Arra
         raise ValueError(
             "No row is left to model, once lags, weights and unknown covariates are allowed for."
         )
-    return rows, opens[rows], movable
+    return rows, opens[rows], movable, is_padded
 
 
 def _transition_design(model: "HMMPooled", values: PanelValues, rows: Array, any_move: bool) -> Rows:
@@ -180,8 +261,9 @@ def _transition_design(model: "HMMPooled", values: PanelValues, rows: Array, any
 
 
 def _initial_design(design: Design, values: PanelValues, rows: Array) -> Rows:
+    unusable = ~values.usable(design)[rows]
     for variable in design.variables:
-        lacking = columns.is_missing(values[variable])[rows]
+        lacking = unusable & columns.is_missing(values[variable])[rows]
         if lacking.any():
             raise ValueError(
                 f"{variable} is needed for the first state, but is missing at the start of {lacking.sum():,} "
@@ -191,6 +273,29 @@ def _initial_design(design: Design, values: PanelValues, rows: Array) -> Rows:
     return design.at(values, rows)
 
 
-def _known(model: "HMMPooled", panel: Panel, rows: Array) -> Array | None:
-    name = model.options["known_states"]
-    return None if name is None else model.space.codes(name, panel.observed(name), panel)[rows]
+def _living(
+    model: "HMMPooled",
+    panel: Panel,
+    has_data: Array,
+    known: Array | None,
+    responses: list[tuple[Array, Array]],
+) -> Array | None:
+    """Mark the steps that ``exact`` keeps out of its states, and refuse entries whose time is in doubt."""
+    space = model.space
+    if not space.absorbing.any() or len(space) == 1 or not has_data.any():
+        return None
+    allowed = np.ones((len(panel), len(space)), dtype=bool) if known is None else space.allowed[known]
+    for response, (y, present) in zip(model.responses, responses, strict=True):
+        if isinstance(response.family, Categorical):
+            allowed[present] &= response.family.mask[y[present].astype(int)]
+    ended = ~allowed[:, ~space.absorbing].any(axis=1)
+    if model.options["exact"] is None and not model.every_row:
+        entries = ended & np.roll(panel.before_first(ended) & ~has_data & ~panel.before_first(has_data), 1)
+        if len(rows := np.flatnonzero(entries & ~changes(panel.group))):
+            raise space.undated_entry(int(np.argmax(allowed[rows[0]])), panel.describe(rows[0]), len(rows))
+    if not space.exact:
+        return None
+    entered = ~np.delete(allowed, space.exact, axis=1).any(axis=1)
+    if model.is_new and not entered.any():
+        raise ValueError("exact needs rows that show the entry, through known_states= or an emission mask.")
+    return np.asarray(panel.before_first(entered) & panel.up_to_last(has_data))

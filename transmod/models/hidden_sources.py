@@ -59,6 +59,9 @@ def sources(model: "HMMPooled") -> Sequence[Tracks]:
         if rows.known is None
         else np.ascontiguousarray(np.where(model.space.allowed[rows.known], 0, -np.inf).T)
     )
+    if rows.living is not None:
+        allowed = np.zeros((model.k_states, len(index))) if allowed is None else allowed
+        allowed[np.ix_(model.space.exact, np.flatnonzero(rows.living))] = -np.inf
     group = sample.units.of_group[sample.panel.group[rows.rows[heads]]]
     emissions = [_emission(model, number) for number in range(len(model.responses))]
     tracks = Tracks(

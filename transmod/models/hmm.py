@@ -14,10 +14,10 @@ from transmod.components.responses import Response, as_family, find_categories, 
 from transmod.components.sample import Sample
 from transmod.components.states import StateSpace, as_list
 from transmod.components.views import View
-from transmod.data.factors import Values
+from transmod.data.design import Design
+from transmod.data.factors import Values, Variable
 from transmod.data.formula import Formula, parse, quote
 from transmod.data.panel import Panel
-from transmod.data.variables import PanelValues
 from transmod.estimation.estimate import Estimate
 from transmod.estimation.laws import FreeStart, Start, StationaryStart
 from transmod.estimation.likelihood import Evaluation
@@ -26,7 +26,7 @@ from transmod.families import Categorical, Family, MultivariateGaussian
 from transmod.models import hidden_fit, hidden_labels, hidden_sources
 from transmod.models.base import PanelModel
 from transmod.models.hidden_results import HMMPooledResults
-from transmod.models.hidden_rows import read_rows
+from transmod.models.hidden_rows import followed, read_rows
 from transmod.models.spec import COMMON_OPTIONS, Spec, frame_from_arrays, initial_formula, right_hand_side
 
 
@@ -56,8 +56,9 @@ class HMMPooled(PanelModel):
         One for each formula, or one for all. ``"gaussian"`` by default.
     transition : str
         The formula of every move's log odds against staying, such as ``"~ z + (1 | id)"``.
-    initial : {"estimated", "stationary"} or formula
-        The law of the first state.
+    initial : {"estimated", "stationary", "conditional"} or formula
+        The law of the first state. ``"conditional"`` estimates it too, and accepts the bias of treating a
+        first response that is only a lag as unrelated to the random effects.
     order : {0, 1, 2}
         Of the hidden chain. Order 0 is a mixture, whose first rows have their own law only if ``initial`` is
         a formula. With order 2, a track's second state is drawn as if its first had lasted two steps, unless
@@ -66,15 +67,22 @@ class HMMPooled(PanelModel):
         States that are never left, and ``(from, to)`` moves of probability zero.
     known_states : str
         A column with the state where it is known, and missing values elsewhere.
+    exact : state, list or False
+        The absorbing states whose time of entry is known, from ``known_states`` or an emission mask.
     censored : dict
         Labels in ``known_states`` that stand for a set of states.
     restart : bool
-        Begin a new track where a transition covariate is unknown. By default that is an error.
+        Begin a new track where a transition covariate is unknown. By default that is an error. With a lagged
+        response and random effects, also go on after a missing response.
+    infer_covariates : bool
+        Whether clocks such as age, and covariates that all tracks share, are known at an absent step.
+    other_groups : {"all", "earlier"}
+        With effects by a column that tracks nest in, which other tracks of its level inform a prediction.
     correlated : bool
         Whether the random effects of different logits correlate. By default they do not.
     freq_weights, sampling_weights : str
         Columns with one weight for each track.
-    missing : {"drop", "raise"}
+    missing : {"drop", "complete", "raise"}
         By default a missing response has density one, and the chain moves on.
 
     Examples
@@ -96,18 +104,24 @@ class HMMPooled(PanelModel):
         "initial": "estimated",
         "order": 1,
         "known_states": None,
-        "restart": False,
     }
 
     def __init__(self, endog: Any, exog: Any = None, exog_transition: Any = None, **options: Any) -> None:
         frame, responses, covariates = frame_from_arrays(endog, exog)
+        names: list[str] = []
         if exog_transition is not None:
             frame, _, names = frame_from_arrays(frame, exog_transition, stem="z")
             options["transition"] = "~ " + " + ".join(["1", *map(quote, names)])
         right, left = " + ".join(["1", *map(quote, covariates)]), list(map(quote, responses))
         if isinstance(as_family(as_list(options.get("family", "gaussian"))[0]), MultivariateGaussian):
             left = [" + ".join(left)]
-        self._from_frame([f"{name} ~ {right}" for name in left], frame, options, {})
+        self._from_frame(
+            [f"{name} ~ {right}" for name in left],
+            frame,
+            options,
+            {},
+            arrays={"endog": responses, "exog": covariates, "exog_transition": names},
+        )
 
     @staticmethod
     def _emissions(spec: Spec) -> list[tuple[Formula, Family]]:
@@ -121,10 +135,15 @@ class HMMPooled(PanelModel):
             (parse(text), as_family(families[number % len(families)])) for number, text in enumerate(formulas)
         ]
 
+    @staticmethod
+    def _initial(option: Any) -> Formula | None:
+        formula = initial_formula(option, ["estimated", "stationary", "conditional"])
+        return parse("~ 1") if option == "conditional" else formula
+
     @classmethod
     def _formulas(cls, spec: Spec) -> list[Formula]:
         emissions = cls._emissions(spec)
-        initial = initial_formula(spec.options["initial"], ["estimated", "stationary"])
+        initial = cls._initial(spec.options["initial"])
         others = [
             right_hand_side(name, text) for _, family in emissions for name, text in family.formulas.items()
         ]
@@ -137,7 +156,6 @@ class HMMPooled(PanelModel):
         check_limit("hidden states", size, "Use fewer.")
         self.order = check_count("order", options["order"], 0)
         check_choice("order", self.order, [0, 1, 2])
-        check_choice("restart", options["restart"], [False, True])
         self.space = StateSpace.build(list(range(size)), max(self.order, 1), options)
         self.link = Multinomial(self.space.permitted.T, None)
         if options["censored"] and options["known_states"] is None:
@@ -145,24 +163,37 @@ class HMMPooled(PanelModel):
         if self.order == 0 and self.link.restricted:
             raise ValueError("A mixture (order=0) has no moves, so it takes no absorbing or forbidden.")
         transition = right_hand_side("transition", options["transition"])
-        initial = initial_formula(options["initial"], ["estimated", "stationary"])
+        initial = self._initial(options["initial"])
         if not transition.terms or (initial and not initial.terms):
             raise ValueError(
                 "The transition and initial formulas each need a term, such as the intercept in '~ 1'."
             )
         self._design("transition", transition)
-        self.starts_from_matrix = initial is None or (self.order == 0 and options["initial"] == "estimated")
-        self.initial = "stationary" if self.starts_from_matrix else options["initial"]
+        self.starts_from_matrix = initial is None or (self.order == 0 and "~" not in options["initial"])
+        self.initial = (
+            "stationary"
+            if self.starts_from_matrix
+            else {"conditional": "estimated"}.get(options["initial"], options["initial"])
+        )
         if initial and not self.starts_from_matrix:
             self._design("initial", initial)
         else:
             self.space.check_one_equilibrium()
         emissions = self._emissions(self.spec)
         if self.is_new:
-            values = PanelValues(self.panel, self.spec.scope)
+            values = self.values_in(self.panel)
             self.learned["categories"] = [find_categories(values, *emission) for emission in emissions]
+        depth = max(Design(formula, self.spec.scope).deepest_lag for formula, _ in emissions)
+        if self.is_new and any("first(" in str(formula) for formula, _ in emissions):
+            self.learned["first_steps"] = depth
         self.responses = [
-            Response.declare(formula, family, size, categories, self._design)
+            Response.declare(
+                formula.with_first_steps(self.learned.get("first_steps", 1)),
+                family,
+                size,
+                categories,
+                self._design,
+            )
             for (formula, family), categories in zip(emissions, self.learned["categories"], strict=True)
         ]
         self._check_responses()
@@ -182,6 +213,25 @@ class HMMPooled(PanelModel):
                     raise ValueError(
                         f"The response {clash[0].column!r} cannot predict itself. Use lag({clash[0].column})."
                     )
+
+    def lags_beside_effects(self, response: Response) -> list[Variable]:
+        """The response's own lags and first values, if it has both a lag and a random effect."""
+        designs, own = response.designs.values(), response.columns(self.spec.scope)
+        found = [item for design in designs for item in design.variables if item.column in own]
+        lagged = any(item.kind == "value" for item in found)
+        return found if lagged and any(design.formula.random for design in designs) else []
+
+    def _check_first_states(self) -> None:
+        super()._check_first_states()
+        for response in self.responses if self.options["initial"] != "conditional" else []:
+            if (own := self.lags_beside_effects(response)) and not any(item.kind == "first" for item in own):
+                raise ValueError(
+                    "With a lag of the response and a random effect, treating the first response as "
+                    f"unrelated to the effect biases the lag's coefficient. Add first({own[0].column}) to "
+                    "the formula. To accept the bias, give initial='conditional'."
+                )
+
+    followed = followed
 
     def _read(self, panel: Panel) -> Sample:
         sample, self.rows = read_rows(self, panel)
@@ -246,6 +296,13 @@ class HMMPooled(PanelModel):
         return list(
             dict.fromkeys(name for response in self.responses for name in response.columns(self.spec.scope))
         )
+
+    @cached_property
+    def angles(self) -> list[str]:  # type: ignore[override]
+        means = [next(iter(item.designs)) for item in self.responses if item.family.circular]
+        return [
+            name for name, (part, term) in self.layout.terms.items() if part in means and term == "Intercept"
+        ]
 
     @cached_property
     def _standard(self) -> dict[str, tuple[float, float]]:

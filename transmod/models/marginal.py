@@ -14,10 +14,13 @@ from transmod.estimation.mixed import marginal_at
 if TYPE_CHECKING:
     from transmod.models.base import PanelModel
 
+FINITE_POINT = "finite_point"
+"""The key in ``params.attrs`` under which a fit leaves the point behind its infinite coefficients."""
+
 
 def finite_params(model: "PanelModel", params: Any) -> Array:
     """A checked vector, with infinite entries replaced by finite ones that give the same probabilities."""
-    names = model.layout.names
+    names, point = model.layout.names, getattr(params, "attrs", {}).get(FINITE_POINT)
     if isinstance(params, pd.Series) and set(params.index) == set(names):
         params = params[names]
     vector = np.asarray(params, dtype=float)
@@ -28,8 +31,8 @@ def finite_params(model: "PanelModel", params: Any) -> Array:
     if np.isfinite(vector).all():
         return vector
     # Two infinite coefficients can have a finite sum, which only the fit that produced them knows.
-    if (known := model.finite_points.get(fingerprint(vector))) is not None:
-        return known
+    if point is not None and point[0] == fingerprint(vector):
+        return np.frombuffer(point[1]).copy()
     equations = [
         name.split(":")[0] if "]:" in name else ""
         for name, x in zip(model.layout.coefficients, vector, strict=False)
@@ -37,7 +40,8 @@ def finite_params(model: "PanelModel", params: Any) -> Array:
     ]
     if np.isnan(vector).any() or len(set(equations)) < len(equations):
         raise ValueError(
-            "These parameters have NaN, or several infinite values in one equation. Use large finite ones."
+            "These parameters have NaN, or several infinite values in one equation. Pass a fit's own "
+            "params as they are, or use large finite values."
         )
     return np.asarray(np.nan_to_num(vector, posinf=-2 * LOG_ZERO, neginf=2 * LOG_ZERO))
 

@@ -20,6 +20,7 @@ from transmod.data.design import Design
 from transmod.data.factors import Values, Variable
 from transmod.data.formula import Formula, RandomTerm, column_name, parse, quote
 from transmod.data.panel import Panel
+from transmod.errors import NoAnswerError
 from transmod.estimation.estimate import Estimate
 from transmod.estimation.laws import FreeStart, Start, StationaryStart
 from transmod.estimation.likelihood import Evaluation, Source
@@ -29,7 +30,7 @@ from transmod.models import counts as count_tables
 from transmod.models import observed_fit, observed_parts
 from transmod.models.base import PanelModel
 from transmod.models.markov_results import MarkovLogitResults
-from transmod.models.observed_rows import history_values, read_rows
+from transmod.models.observed_rows import followed, history_values, read_rows
 from transmod.models.observed_sources import direct_source, track_sources
 from transmod.models.spec import COMMON_OPTIONS, Spec, frame_from_arrays, initial_formula
 
@@ -66,21 +67,30 @@ class MarkovLogit(PanelModel):
         Ordinal terms whose effect differs by threshold.
     absorbing, forbidden
         States that are never left, and ``(from, to)`` moves of probability zero.
+    exact : state, list or False
+        The absorbing states whose time of entry is known, as with dated deaths. It must be given if somebody
+        enters one right after a missed step.
     censored : dict
         Labels that stand for a set of states, such as ``{"alive": ["well", "ill"]}``.
     initial : {"conditional", "estimated", "stationary"} or formula
         How the first states enter the likelihood. By default they are conditioned on.
     gaps : {"drop", "sum"}
         Drop rows with an incomplete history, or sum over the unseen states. The default is ``"sum"`` with
-        random effects or ``censored``, else ``"drop"``.
+        an absorbing state, random effects or ``censored``, else ``"drop"``.
+    infer_covariates : bool
+        Whether clocks such as age, and covariates that all groups share, are known at a missed step.
+    restart : bool
+        With random effects, go on after a gap that cannot be summed over, which biases the lags.
+    other_groups : {"all", "earlier"}
+        With effects by a column that groups nest in, which other groups of its level inform a prediction.
     hold_back : int
         Steps of history that a row needs, if more than the order.
     correlated : bool
         Whether the random effects of different logits correlate. By default only with ``reference="first"``.
     freq_weights, sampling_weights : str
         Columns of weights.
-    missing : {"drop", "raise"}
-        What to do with missing values. The summary counts dropped rows by reason.
+    missing : {"drop", "complete", "raise"}
+        Drop a row if a term is missing, or if any column that a term reads is. The summary counts them.
 
     Examples
     --------
@@ -114,7 +124,13 @@ class MarkovLogit(PanelModel):
             raise ValueError("endog must be one column of states.")
         outcome = quote(responses[0])
         history = f"lags({outcome}, {order})" if check_count("order", order, 0) else "1"
-        self._from_frame(f"{outcome} ~ {' + '.join([history, *map(quote, covariates)])}", frame, options, {})
+        self._from_frame(
+            f"{outcome} ~ {' + '.join([history, *map(quote, covariates)])}",
+            frame,
+            options,
+            {},
+            arrays={"endog": responses, "exog": covariates},
+        )
 
     @classmethod
     def from_counts(cls, table: Any, formula: str | None = None, **options: Any) -> Self:
@@ -172,7 +188,6 @@ class MarkovLogit(PanelModel):
         if not formula.terms:
             raise ValueError(f"The formula {self.formula!r} has no terms.")
         self.initial = options["initial"] or "conditional"
-        self.gaps = options["gaps"] or ("sum" if formula.random or options["censored"] else "drop")
         depth = self._read_order(Design(formula, self.spec.scope))
         self._design("transition", formula.with_first_steps(depth))
         if initial:
@@ -192,9 +207,8 @@ class MarkovLogit(PanelModel):
         if self.is_new:
             self.learned["states"] = self._find_states()
         self.space = StateSpace.build(self.learned["states"], depth, options)
-        self.gaps = self.gaps if depth else "drop"
-        self.is_plain = self.gaps == "drop" and self.initial == "conditional" and not formula.random
-        """Whether the rows are independent, so that no recursion is needed."""
+        needs_sums = formula.random or options["censored"] or self.space.absorbing.any()
+        self.gaps = (options["gaps"] or ("sum" if needs_sums else "drop")) if depth else "drop"
         if self.initial == "stationary":
             self.space.check_one_equilibrium()
         self._choose_link()
@@ -215,13 +229,16 @@ class MarkovLogit(PanelModel):
     def _read_order(self, design: Design) -> int:
         """Set the order, and return how many steps of history each row needs."""
         own = [item for item in design.variables if item.column == self.outcome]
-        if any(item.kind == "mean" or item.steps == 0 for item in own):
+        if any(item.steps == 0 for item in own):
             raise ValueError(
                 f"The outcome cannot predict itself. Use lag({self.outcome}) or first({self.outcome})."
             )
         self.lags = [item for item in own if item.kind == "value"]
         self.order = max((item.steps for item in self.lags), default=0)
         options, conditioned = self.options, len(own) > len(self.lags)
+        self.ties_first_to_effects = bool(
+            self.order and design.formula.random and (conditioned or self.initial != "conditional")
+        )
         if self.order and design.formula.random and not conditioned and options["initial"] is None:
             raise ValueError(
                 "With a lag of the outcome and a random effect, treating the first state as unrelated to the "
@@ -287,6 +304,13 @@ class MarkovLogit(PanelModel):
         sample, self.rows = read_rows(self, panel)
         return sample
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows are independent, so that no recursion is needed."""
+        return self.rows.are_independent
+
+    followed = followed
+
     _parts = observed_parts.parts
 
     def _ordered_coefficients(self) -> list[str]:
@@ -331,7 +355,7 @@ class MarkovLogit(PanelModel):
             and not self.every_row
             and np.isnan(self.sample.designs["transition"].matrix).any()
         ):
-            raise ValueError(
+            raise NoAnswerError(
                 "These data have a history that the fit never saw as an origin, so their likelihood is "
                 "unknown. If its state is never left, refit with absorbing=."
             )
@@ -355,6 +379,9 @@ class MarkovLogit(PanelModel):
         return Evaluation(
             *(a + b for a, b in zip(self.counts.total(w, order), self._tracks.total(w, order), strict=True))
         )
+
+    def laws(self) -> Array:
+        return np.arange(self.n_working) if self.is_ordinal else super().laws()
 
     def history_design(self, values: Values, n_rows: int) -> tuple[Array, Array]:
         space, design = self.space, self.designs["transition"]
@@ -385,6 +412,8 @@ class MarkovLogit(PanelModel):
         return FreeStart.against_first(size, np.flatnonzero(self.space.possible), design, columns)
 
     def averaged_rows(self, over: str) -> Array:
+        if over == "direct":
+            return self.rows.direct
         if over != "first":
             return self.sample.moves if over == "moves" else self.rows.first_rows
         lags = (Variable(self.outcome, steps=lag) for lag in range(max(self.space.depth, 1)))
@@ -393,6 +422,9 @@ class MarkovLogit(PanelModel):
 
     def first_histories(self, rows: Array) -> Array:
         return self.rows.history(self.space, rows + 1) if self.space.depth else self.rows.codes[rows]
+
+    def may_be_unseen(self, history: int) -> bool:
+        return not self.has_data or history not in self.rows.history(self.space, self.rows.direct)
 
     def outcome_numbers(self) -> list[Array]:
         ranks = np.argsort(np.argsort([str(label) for label in [*self.states, *self.space.censored]]))

@@ -31,7 +31,7 @@ class MarkovLogitResults(PanelResults):
             se = (
                 model.sample.panel.to_caller(
                     observed.predicted_se(model, self.estimate.point, self.estimate.root)
-                ).ravel()
+                ).ravel()[: len(answer.value)]
                 + 0 * answer.value
             )
         return replace(answer, low=0.0, high=1.0, se=se)
@@ -50,7 +50,15 @@ class MarkovLogitResults(PanelResults):
         """Deviance residuals. See ``residuals``."""
         return observed.residuals(self, kind="deviance")
 
+    resid_dev = resid_deviance
+
+    @property
+    def resid_response(self) -> pd.Series | pd.DataFrame:
+        """The outcome less its probability. See ``residuals``."""
+        return observed.residuals(self, kind="response")
+
     residuals = observed.residuals
+    pred_table = observed.pred_table
     pseudo_residuals = observed.pseudo_residuals
     expected_transitions = observed.expected_transitions
     prevalence = observed.prevalence

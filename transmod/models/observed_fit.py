@@ -7,7 +7,7 @@ import numpy as np
 
 from transmod.arrays import Array
 from transmod.checks import check_options
-from transmod.components.natural import initial_logits, transition_rows
+from transmod.components.natural import FLOOR, initial_logits, transition_rows
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.optimise import Optimum, newton
 from transmod.estimation.regression import fit_counts, fit_firth, neutral_start
@@ -36,6 +36,13 @@ def _matching(model: "MarkovLogit", probs: Array, exact: bool) -> Array:
     history = np.zeros(len(model.rows.origin), dtype=int)
     history[model.sample.designs["transition"].index] = model.rows.stacked_histories(model.space)
     target = replace(model.counts, counts=probs[history].T)
+    # Solving for the predictors keeps tiny probabilities, which a likelihood would hardly notice.
+    w = np.zeros(model.n_working)
+    eta = model.link.predictors(np.maximum(target.counts, FLOOR if exact else 1e-13), target.origin)
+    w[target.predictors.columns] = np.linalg.lstsq(target.predictors.design.T, eta.T, rcond=None)[0].T
+    w = model.coordinates.w(model.coordinates.z(w))
+    if np.allclose(model.link.probs(target.eta(w), target.origin), target.counts, rtol=1e-8, atol=1e-13):
+        return w
     optimum = fit_counts(target, model.coordinates, None, 200)
     w = model.coordinates.w(optimum.point)
     if exact and not np.allclose(model.link.probs(target.eta(w), target.origin), target.counts, atol=1e-6):
@@ -83,7 +90,9 @@ def _maximise_over_gaps(
         *(first + rng.normal(size=len(first)) for _ in range(n_starts - 1)),
     ]
     optima = [
-        newton(objective, point, maxiter=settings.maxiter, abandon=lambda *_: bool(settings.tick()))
+        newton(
+            objective, point, maxiter=settings.maxiter, abandon=lambda *_: bool(settings.tick("iterations"))
+        )
         for point in points
     ]
     best = max(optimum.value for optimum in optima)

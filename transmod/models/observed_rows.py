@@ -8,9 +8,20 @@ import numpy as np
 from transmod.arrays import Array, changes, latest
 from transmod.chain import algebra
 from transmod.checks import check_limit
-from transmod.components.sample import Sample, Units, Weights, check_complete, count_unused, restrict
+from transmod.components.sample import (
+    Sample,
+    Units,
+    Weights,
+    after_first_run,
+    check_complete,
+    count_unused,
+    filled_terms_note,
+    restrict,
+    warn_of_cut_rows,
+)
 from transmod.components.states import StateSpace
 from transmod.data import columns
+from transmod.data.clock import describe_step
 from transmod.data.design import Rows
 from transmod.data.factors import Values, Variable
 from transmod.data.panel import Panel
@@ -41,6 +52,11 @@ class ObservedRows:
     first_mask: Array
     equilibrium: Array
     """The histories at which each of those rows is evaluated for a stationary start."""
+    living: Array
+    """Marks the unseen or censored steps that are known not to be in an ``exact`` state."""
+    has_gaps: bool
+    """Whether ``gaps="sum"`` makes any difference."""
+    are_independent: bool
     origin: Array = field(init=False)
     """Of each pattern of the design."""
 
@@ -68,7 +84,10 @@ def history_values(
     lags."""
     result = {
         variable: values[variable].take(rows)
-        for variable in model.designs["transition"].variables
+        for variable in [
+            *model.designs["transition"].variables,
+            *(item for item in values if item.kind == "factor"),
+        ]
         if variable not in model.lags
     }
     for variable in model.lags:
@@ -80,50 +99,76 @@ def history_values(
     return result
 
 
-def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]:
-    space, design, name = model.space, model.designs["transition"], model.outcome
-    panel, codes, absorbed = _read_states(model, panel)
-    known = (codes >= 0) & (codes < len(space))
-    values = PanelValues(
-        panel, model.spec.scope, {name: columns.categorical(np.where(known, codes, -1), space.labels, True)}
-    )
-    values.counted = ~absorbed
-    for item in model.designs.values():
-        values.check_text(item)
-    covariates = [item for item in design.variables if item not in model.lags and item.kind != "first"]
-    if model.options["missing"] == "raise":
-        check_complete(
-            panel, [name, *(item.column for item in covariates if item.kind == "value")], ~absorbed
-        )
-    complete = values.present(Variable(name, steps=lag) for lag in range(1, space.depth + 1))
-    present, compared = values.present(covariates), restrict(panel, model.only, "moves")
-    if space.absorbing.any():
-        _check_entries(model, values, covariates, np.flatnonzero(complete & known & ~absorbed), codes)
+def followed(model: "MarkovLogit", panel: Panel) -> Array:
+    codes = model.space.codes(model.outcome, model.outcome_values(panel), panel)
+    return np.asarray((codes >= 0) & ~_absorbed(model.space, panel, codes))
 
-    weighted = model.options["freq_weights"] is not None or model.options["sampling_weights"] is not None
-    informative = (codes >= 0) & ~absorbed
-    need_weights = informative & (present & complete if model.is_plain else True)
-    weights = Weights.read(
-        panel, model.options, np.flatnonzero(need_weights) if weighted else codes[:0], model.is_plain
+
+def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]:
+    space, design, name, options = model.space, model.designs["transition"], model.outcome, model.options
+    panel, codes, absorbed = _read_states(model, panel)
+    known, sums = (codes >= 0) & (codes < len(space)), model.gaps == "sum"
+    values = model.values_in(panel)
+    values.outcomes[name] = columns.categorical(np.where(known, codes, -1), space.labels, True)
+    values.ended = absorbed
+    for item in model.designs.values():
+        values.check_text(item, model.is_new)
+    # These depend on where each group's modelled rows begin, so they are read once that is known.
+    of_entry = [item for item in design.variables if item.kind != "value"]
+    covariates = [item for item in design.variables if item not in model.lags and item.kind == "value"]
+    if options["missing"] == "raise":
+        check_complete(panel, [name, *(item.column for item in covariates)], ~absorbed)
+    complete = values.present(Variable(name, steps=lag) for lag in range(1, space.depth + 1))
+    present = values.usable(design, [*model.lags, *of_entry], options["missing"] == "complete")
+    compared, informative = restrict(panel, model.only, "moves"), (codes >= 0) & ~absorbed
+    living = _living(model, panel, codes, absorbed)
+    if space.absorbing.any() and not model.every_row:
+        _check_entries(model, values, covariates, complete & ~absorbed & ~present, codes, living)
+
+    has_gaps = sums and bool(
+        (~known & ~absorbed).any()
+        and (~known & ~absorbed & (model.every_row | panel.up_to_last(codes >= 0))).any()
     )
+    independent = not has_gaps and model.initial == "conditional" and not design.formula.random
+    by_row = independent or (model.every_row and model.initial == "conditional" and not design.formula.random)
+    weighted = options["freq_weights"] is not None or options["sampling_weights"] is not None
+    need_weights = informative & present & complete if by_row else informative
+    weights = Weights.read(panel, options, np.flatnonzero(need_weights) if weighted else codes[:0], by_row)
     positive = weights.positive(panel.group) | model.every_row
     usable = present & compared & positive & ~absorbed & (panel.step >= space.depth)
-    first_rows, first_mask = _first_states(model, values, codes, positive)
-    begins = complete
-    if len(first_rows) and model.gaps == "sum":
-        begins = complete | ((panel.step == space.depth) & np.isin(panel.group, panel.group[first_rows]))
-    alive = usable & (latest(usable & begins) > latest(~usable)) if model.gaps == "sum" else usable & complete
-    if firsts := [item for item in design.variables if item.kind == "first"]:
-        values.enter_at(alive & (known | (model.gaps == "sum")), space.depth)
-        present &= values.present(firsts)
-        alive &= present
+    modelled_start = np.zeros(len(panel), dtype=bool)
+    if model.initial != "conditional":
+        values.held_back = panel.step < space.depth
+    first_rows, first_mask = _first_states(model, values, codes, living, positive)
+    if len(first_rows):
+        modelled_start = (panel.step == space.depth) & np.isin(panel.group, panel.group[first_rows])
+    if sums:
+        alive = usable & (latest(usable & (complete | modelled_start)) > latest(~usable))
+    else:
+        alive = usable & complete
+    cut = np.zeros(len(panel), dtype=bool)
+    must_cut = sums and model.ties_first_to_effects and not (options["restart"] or model.every_row)
+    if of_entry or must_cut:
+        idle, later = after_first_run(panel, alive, informative | living)
+        entered = alive & (known | sums) if options["restart"] else alive & ~idle
+        if must_cut and model.initial != "conditional":
+            cut = alive & (latest(~alive | changes(panel.group)) >= latest(modelled_start))
+        elif must_cut:
+            cut = later
+        alive &= ~cut
+        values.enter_at(entered, space.depth)
+        if of_entry:
+            present &= values.usable(design, model.lags, options["missing"] == "complete")
+            alive &= present
 
-    by_recursion = model.every_row and not model.is_plain
+    by_recursion = model.every_row and not independent
     is_direct = alive & complete & (known | model.every_row) & (not by_recursion)
     direct = np.flatnonzero(is_direct)
-    summed = np.flatnonzero(alive & ~is_direct) if model.gaps == "sum" or by_recursion else direct[:0]
+    summed = np.flatnonzero(alive & ~is_direct) if sums or by_recursion else direct[:0]
     if not model.every_row:
-        summed = _until_last_seen(summed, complete[summed] | (panel.step[summed] == space.depth), codes)
+        summed = _until_last_seen(
+            summed, complete[summed] | (panel.step[summed] == space.depth), (codes >= 0) | living
+        )
     modelled = is_direct & known
     modelled[summed] = codes[summed] >= 0
     if model.is_new and not modelled.any():
@@ -132,6 +177,9 @@ def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]
             f"every covariate. Check that groups={panel.groups!r} and time={panel.time!r} are right, and the "
             "step."
         )
+    if model.is_new and model.only is None:
+        _check_inferred_step(model, modelled, absorbed)
+        warn_of_cut_rows(cut & informative, modelled)
     moves = np.flatnonzero(modelled) if len(summed) else direct
     if len(first_rows):
         modelled |= informative & (panel.step < space.depth) & np.isin(panel.group, panel.group[first_rows])
@@ -141,7 +189,18 @@ def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]
         np.flatnonzero(space.possible & ~space.absorbing[space.histories[:, -1]]) if stationary else codes[:0]
     )
     rows = ObservedRows(
-        codes, absorbed, direct, summed, feasible, complete[summed], first_rows, first_mask, equilibrium
+        codes,
+        absorbed,
+        direct,
+        summed,
+        feasible,
+        complete[summed],
+        first_rows,
+        first_mask,
+        equilibrium,
+        living,
+        has_gaps or bool(cut.any()),
+        independent,
     )
     designs = {"transition": _stacked_design(model, values, rows)}
     if "initial" in model.designs:
@@ -150,6 +209,7 @@ def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]
         "after an absorbing state": absorbed,
         "missing outcome": codes < 0,
         "held back as history": panel.step < space.depth,
+        "after a gap that cannot be summed over": cut,
         "incomplete history": ~complete & (usable | (model.gaps == "drop")),
         "missing covariate": ~present,
         "zero weight": ~positive,
@@ -160,14 +220,18 @@ def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]
     )
     units = Units.read(panel, model.random_column, weights, in_units)
     comparable = {
-        "moves": alive & (known if model.gaps == "drop" else _seen_later(panel, codes)),
+        "moves": alive & (known if model.gaps == "drop" else panel.up_to_last(codes >= 0)),
         "first": np.zeros(len(panel), dtype=bool),
     }
     comparable["first"][first_rows] = True
     unused = count_unused(panel, modelled, reasons)
     sample = Sample(values, weights, units, modelled, moves, designs, comparable, unused)
-    if model.gaps == "sum":
-        sample.notes += _notes(panel, codes, summed, alive, present | absorbed)
+    if has_gaps:
+        sample.notes += _notes(
+            values, covariates, codes, summed, ~(alive | cut | absorbed) & compared & positive
+        )
+    if not all(factor.is_variable for factor in design.factors.values()):
+        sample.notes += filled_terms_note(values, covariates, is_direct)
     return sample, rows
 
 
@@ -178,33 +242,84 @@ def _read_states(model: "MarkovLogit", panel: Panel) -> tuple[Panel, Array, Arra
     _check_moves(space, name, panel, codes)
     absorbed = _absorbed(space, panel, codes)
     if model.gaps == "sum" and ((absent := panel.absent_steps() * ~absorbed).any() or codes.min() < 0):
-        panel, given = panel.filled(absent, codes < 0), codes
+        panel, given = panel.filled(absent, codes < 0, model.filler), codes
         codes = np.full(len(panel), -1)
         codes[panel.source >= 0] = given
         absorbed = _absorbed(space, panel, codes)
     return panel, codes, absorbed
 
 
-def _until_last_seen(summed: Array, opens: Array, codes: Array) -> Array:
+def _until_last_seen(summed: Array, opens: Array, seen: Array) -> Array:
     """Nothing is learned from the steps after a track's last observation."""
     track = np.cumsum(opens)
-    next_seen = np.minimum.accumulate(np.where(codes[summed] >= 0, track, len(track) + 1)[::-1])[::-1]
+    next_seen = np.minimum.accumulate(np.where(seen[summed], track, len(track) + 1)[::-1])[::-1]
     return np.asarray(summed[next_seen == track])
 
 
-def _seen_later(panel: Panel, codes: Array) -> Array:
-    """Mark the rows at or before their group's last observation."""
-    return np.asarray(latest((codes >= 0)[::-1])[::-1] >= len(codes) - panel.starts[panel.group + 1])
+def _living(model: "MarkovLogit", panel: Panel, codes: Array, absorbed: Array) -> Array:
+    """Mark the steps that ``exact`` keeps out of its states, and refuse entries whose time is in doubt."""
+    space, options, living = model.space, model.options, np.zeros(len(codes), dtype=bool)
+    if not space.absorbing.any():
+        return living
+    seen = codes >= 0
+    inside = ~panel.before_first(seen) & ~absorbed
+    if options["exact"] is None and options["gaps"] is None and not model.every_row:
+        rows = np.flatnonzero(seen & ~absorbed & ~changes(panel.group))
+        rows = rows[~(space.allowed & ~space.absorbing).any(axis=1)[codes[rows]] & inside[rows - 1]]
+        before = codes[rows - 1]
+        rows = rows[
+            (space.allowed[before] & space.allowed[codes[rows]]).any(axis=1)
+            & (space.allowed & ~space.absorbing).any(axis=1)[before]
+        ]
+        if len(rows):
+            raise space.undated_entry(
+                int(np.argmax(space.allowed[codes[rows[0]]])), panel.describe(rows[0]), len(rows)
+            )
+    if not space.exact:
+        return living
+    could_be_either = space.allowed[:, space.exact].any(axis=1) & np.delete(
+        space.allowed, space.exact, 1
+    ).any(axis=1)
+    seen_later = np.roll(panel.up_to_last(seen), -1) & ~np.roll(changes(panel.group), -1)
+    living = could_be_either[codes] & seen_later & ~absorbed
+    if model.gaps == "drop" and ((living & inside).any() or (panel.absent_steps() * ~absorbed).any()):
+        raise ValueError(
+            "exact needs gaps='sum': dropping the missed steps would keep too many of the entries."
+        )
+    return np.asarray(living)
 
 
-def _notes(panel: Panel, codes: Array, summed: Array, alive: Array, present: Array) -> list[str]:
-    unseen = np.count_nonzero(codes[summed] < 0)
-    resumed = alive[1:] & ~alive[:-1] & (latest(alive)[:-1] >= panel.starts[panel.group[1:]])
-    notes = [f"The likelihood sums over {unseen:,} unobserved steps."] * bool(unseen)
-    if resumed.any() and not present.all():
+def _check_inferred_step(model: "MarkovLogit", modelled: Array, absorbed: Array) -> None:
+    """Refuse to lose most moves to a step that the caller never chose."""
+    panel = model.panel
+    if model.options["step"] is not None or not model.space.depth or panel.step.max() < 2:
+        return
+    n_moves = np.count_nonzero(panel.step > 0) - np.count_nonzero(absorbed)
+    n_across = np.count_nonzero(panel.absent_steps())
+    if n_across > n_moves / 2 > modelled.sum():
+        raise ValueError(
+            f"With the inferred step of {describe_step(panel.clock.rule)}, {n_across:,} of the {n_moves:,} "
+            "moves span a missed step and would be lost. Give step= if that is right, with gaps='sum' to "
+            "use them. "
+            'Otherwise give a longer step with tolerance=, or step="wave" or "row".'
+        )
+
+
+def _notes(
+    values: PanelValues, covariates: list[Variable], codes: Array, summed: Array, lost: Array
+) -> list[str]:
+    notes, seen = [], codes >= 0
+    if unseen := np.count_nonzero(~seen[summed]):
+        notes.append(f"The likelihood sums over {unseen:,} unobserved steps.")
+    in_gap = ~seen & ~values.panel.before_first(seen) & values.panel.up_to_last(seen)
+    unknown = [
+        str(item)
+        for item in covariates
+        if (columns.is_missing(values[item]) & (in_gap | np.roll(in_gap, 1))).any()
+    ]
+    if unknown and (count := np.count_nonzero(seen & lost & np.roll(in_gap, 1))):
         notes.append(
-            f"At {resumed.sum():,} gaps a covariate is unknown, so the fit conditions on the next observed "
-            "states."
+            f"At {count:,} gaps a covariate is unknown ({', '.join(unknown)}), so they are not summed over."
         )
     return notes
 
@@ -240,23 +355,35 @@ def _check_moves(space: StateSpace, name: str, panel: Panel, codes: Array) -> No
 
 
 def _check_entries(
-    model: "MarkovLogit", values: PanelValues, covariates: list[Variable], rows: Array, codes: Array
+    model: "MarkovLogit",
+    values: PanelValues,
+    covariates: list[Variable],
+    lost: Array,
+    codes: Array,
+    living: Array,
 ) -> None:
-    """Refuse to drop most deaths because nothing was measured at them."""
-    entries = rows[model.space.absorbing[codes[rows]]]
-    for variable in covariates if len(entries) and model.is_new else []:
+    """Refuse to drop most deaths because nothing was measured at them, or to drop only the survivors."""
+    entries = np.append(model.space.absorbing, np.zeros(len(model.space.censored) + 1, dtype=bool))[codes]
+    entries &= ~values.ended & (values.panel.step > 0)
+    for variable in covariates if model.is_new and lost.any() else []:
         missing = columns.is_missing(values[variable])
-        lost = np.count_nonzero(missing[entries] & ~missing[entries - 1])
-        if lost > len(entries) / 2:
+        if count := np.count_nonzero(lost & living & missing & (codes < 0)):
             raise ValueError(
-                f"{variable} is missing at {lost:,} of the {len(entries):,} entries into an absorbing state, "
-                "but present one row earlier, so dropping those rows would bias the fit. Use "
+                f"{variable} is unknown at {count:,} missed steps. Dropping those, while keeping the dated "
+                f"entries that follow a visit, would bias the fit. Use lag({variable}), or add rows that "
+                "give it there."
+            )
+        count = np.count_nonzero(lost & entries & missing & ~np.roll(missing, 1))
+        if count > entries.sum() / 2:
+            raise ValueError(
+                f"{variable} is missing at {count:,} of the {entries.sum():,} entries into an absorbing "
+                "state, but present one row earlier, so dropping those rows would bias the fit. Use "
                 f"lag({variable})."
             )
 
 
 def _first_states(
-    model: "MarkovLogit", values: PanelValues, codes: Array, positive: Array
+    model: "MarkovLogit", values: PanelValues, codes: Array, living: Array, positive: Array
 ) -> tuple[Array, Array]:
     """The first row of each group whose start is modelled, and the histories that its data allow."""
     panel, space = values.panel, model.space
@@ -266,6 +393,8 @@ def _first_states(
     seen = np.full((len(panel.labels), space.depth), -1)
     seen[panel.group[early], panel.step[early]] = codes[early]
     mask = space.allowed[seen[:, None], space.histories].all(axis=2) & space.possible
+    for row in early[living[early]] if space.exact else []:
+        mask[panel.group[row]] &= ~np.isin(space.histories[:, panel.step[row]], space.exact)
     rows = panel.starts[:-1]
     design = model.designs.get("initial", model.designs["transition"])
     needed = [item for item in design.variables if item not in model.lags or "initial" in model.designs]
@@ -276,9 +405,12 @@ def _first_states(
             "initial='estimated' or a formula without lags."
         )
     informed = np.bincount(panel.group, codes >= 0) > 0 if model.gaps == "sum" else (seen >= 0).any(axis=1)
-    keep = (informed | model.every_row) & (
-        values.present(needed) & positive & restrict(panel, model.only, "first")
-    )[rows]
+    present = values.usable(
+        design,
+        [item for item in design.variables if item not in needed],
+        model.options["missing"] == "complete",
+    )
+    keep = (informed | model.every_row) & (present & positive & restrict(panel, model.only, "first"))[rows]
     if model.is_new and not keep.any():
         raise ValueError(
             f"No group's first row has {model.outcome!r} and the covariates of its law. Use "

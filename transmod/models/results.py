@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrapper
 
 from transmod import storage
 from transmod.arrays import Array
+from transmod.checks import check_choice, check_unused
+from transmod.errors import NoAnswerError
+from transmod.estimation.boundary import allowed_fall
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.estimate import Estimate
 from transmod.inference import (
@@ -19,6 +22,9 @@ from transmod.inference import (
     filtering,
     forecast,
     horizon,
+    margins,
+    null,
+    profiles,
     quantities,
     resampling,
     simulation,
@@ -28,14 +34,35 @@ from transmod.inference import (
 )
 from transmod.inference.chains import crossed
 from transmod.inference.tables import Table
-from transmod.inference.uncertainty import Answer, Intervals, check_alpha, tabulate
+from transmod.inference.uncertainty import (
+    Answer,
+    Intervals,
+    Reference,
+    at_level,
+    check_alpha,
+    tabulate,
+)
 from transmod.models import fitting
+from transmod.models.marginal import FINITE_POINT, fingerprint
+from transmod.models.unsupported import missing_attribute
 from transmod.plots import chains as chain_plots
 from transmod.plots import diagnostics
 from transmod.plots import rows as row_plots
 
 if TYPE_CHECKING:
     from transmod.models.base import PanelModel
+
+
+def _data_or_exog(data: Any, exog: Any) -> Any:
+    if data is not None and exog is not None:
+        raise ValueError("exog is another name for data. Give one of them.")
+    return exog if data is None else data
+
+
+def _without_defaults(options: dict[str, Any]) -> dict[str, Any]:
+    """Leave out statsmodels' options of prediction where they ask for what is done anyway."""
+    defaults = {"transform": True, "which": "mean", "average": False}
+    return {name: value for name, value in options.items() if name not in defaults or value != defaults[name]}
 
 
 class PanelResultsWrapper(LikelihoodResultsWrapper):  # type: ignore[misc]
@@ -49,6 +76,9 @@ class PanelResultsWrapper(LikelihoodResultsWrapper):  # type: ignore[misc]
     conf_int = property(lambda self: self.unwrapped.conf_int)
     save = property(lambda self: self.unwrapped.save)
     load = staticmethod(storage.load)
+    use_t = property(
+        lambda self: self.unwrapped.use_t, lambda self, value: setattr(self.unwrapped, "use_t", value)
+    )
 
     def __reduce__(self) -> Any:
         return storage.restore, (storage.results_state(self.unwrapped),)
@@ -74,15 +104,22 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
         Whether the fit ended at a stationary point with no upward curvature.
     cov_type : str
         ``"nonrobust"`` or ``"cluster"``.
+    use_t : bool
+        Whether tests and intervals use t and F laws, as they do by default under cluster errors.
+    df_model : int
+        ``k_params`` less the intercepts and the random effects' spreads.
     """
 
-    use_t = False
     scale = 1.0
+    k_constant = 1
+    method = "MLE"
 
     def __init__(self, model: "PanelModel", estimate: Estimate, record: dict[str, Any]) -> None:
         self.model, self.estimate = model, estimate
         self.record = record if "nobs" in record else {**record, **model.sample.facts()}
         self.params = pd.Series(estimate.shown, model.layout.names)
+        if estimate.flat.size:
+            self.params.attrs[FINITE_POINT] = fingerprint(estimate.shown), estimate.point.tobytes()
         self.nobs, self.n_groups = self.record["nobs"], self.record["n_groups"]
         self.k_params, self.cov_type, self.settings = (
             record["k_params"],
@@ -90,7 +127,14 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
             record["settings"],
         )
         self.converged = bool(estimate.converged)
-        self.df_model, self.df_resid = self.k_params, self.nobs - self.k_params
+        self.df_resid, n_clusters = self.nobs - self.k_params, record["n_clusters"]
+        self.df_resid_inference = self.df_resid if n_clusters is None else n_clusters - 1
+        self.use_t = n_clusters is not None if self.settings["use_t"] is None else self.settings["use_t"]
+        self.cov_kwds, self.mle_settings = (
+            dict(self.settings["cov_kwds"] or {}),
+            {"optimizer": "newton", **self.settings},
+        )
+        self._boundaries: dict[float, Array] = {}
         self.mle_retvals = {"converged": self.converged, **estimate.details}
 
     @classmethod
@@ -107,6 +151,15 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.model.formula!r}: llf {self.llf:.3f}; see .summary()>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise missing_attribute(self, name)
+
+    def initialize(self, *args: Any, **kwargs: Any) -> None:
+        """Not supported: results cannot be given other parameters. Use ``model.fix``."""
+        raise ValueError("transmod's results cannot be given other parameters. Use model.fix(params).")
 
     @property
     def llf(self) -> float:
@@ -130,6 +183,57 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
         """The Bayesian criterion, with ``nobs`` as the sample size. NaN with sampling weights."""
         return self._criterion(np.log(self.nobs))
 
+    def info_criteria(self, crit: str, dk_params: int = 0) -> float:
+        """``"aic"`` or ``"bic"``, with ``dk_params`` more parameters counted."""
+        check_choice("crit", crit.lower(), ["aic", "bic"])
+        penalty = 2 if crit.lower() == "aic" else float(np.log(self.nobs))
+        return self._criterion(penalty) + penalty * dk_params
+
+    @property
+    def df_model(self) -> int:
+        """The parameters that the null model lacks."""
+        return max(int(self.k_params) - null.n_null_params(self.model), 0)
+
+    @cached_property
+    def llnull(self) -> float:
+        """The log-likelihood of the same rows, states and random effects with intercepts alone."""
+        return null.null_llf(self)
+
+    @property
+    def llr(self) -> float:
+        """Twice the gain in log-likelihood over the null model."""
+        return 2 * (self.llf - self.llnull)
+
+    @property
+    def llr_pvalue(self) -> float:
+        """The chi-squared p-value of ``llr``. NaN where an LR test is not valid, as under cluster errors."""
+        return np.nan if comparison.refusal(self) else float(stats.chi2.sf(self.llr, self.df_model))
+
+    @property
+    def prsquared(self) -> float:
+        """McFadden's ``1 - llf / llnull``. NaN for continuous responses, where it depends on their units."""
+        discrete = all(response.family.discrete for response in getattr(self.model, "responses", []))
+        return 1 - self.llf / self.llnull if discrete else np.nan
+
+    @property
+    def reference(self) -> Reference:
+        return Reference(self.df_resid_inference if self.use_t else None)
+
+    def boundary(self, alpha: float) -> tuple[Array, float]:
+        """The parameters at the profile-likelihood limits, and by how much to stretch the changes there."""
+        critical, estimate = self.reference.critical(alpha), self.estimate
+        if not estimate.drift.any():
+            return np.zeros((0, len(estimate.point))), 1.0
+        if not self.model.has_data:
+            # A file of format 1 has no limits, so its empty cells could be anything.
+            kept = self.record.get(
+                "boundary", {"points": [estimate.point - 5 * estimate.drift], "critical": critical}
+            )
+            return np.asarray(kept["points"]), allowed_fall(critical) / allowed_fall(kept["critical"])
+        if critical not in self._boundaries:
+            self._boundaries[critical] = profiles.boundary_points(self, critical)
+        return self._boundaries[critical], 1.0
+
     @cached_property
     def _has_error(self) -> Array:
         return np.asarray(~self.estimate.flat.any(axis=1) & (not self.estimate.details.get("fixed")))
@@ -143,22 +247,35 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
 
     @cached_property
     def tvalues(self) -> pd.Series:
-        """Each estimate over its error."""
-        return self.params / self.bse.where(self.bse > 0)
+        """Each estimate over its error. NaN for the logarithm of a standard deviation, where it would test
+        1."""
+        layout = self.model.layout
+        is_spread = self.params.index.isin([f"log_sd[{name}]" for name in layout.random])
+        return self.params / self.bse.where((self.bse > 0) & ~is_spread)
 
-    @cached_property
+    @property
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values from the normal law."""
-        return 2 * special.ndtr(-self.tvalues.abs())
+        """Two-sided p-values from the normal law, or with ``use_t`` from Student's."""
+        return self.reference.pvalue(self.tvalues)
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Wald intervals, with the lower and upper limits in columns 0 and 1."""
+    def conf_int(self, alpha: float = 0.05, cols: Any = None) -> pd.DataFrame:
+        """Wald intervals, with the lower and upper limits in columns 0 and 1, for all parameters or some.
+
+        An infinite coefficient has a profile-likelihood limit on its finite side.
+        """
         check_alpha(alpha)
-        margin = -special.ndtri(alpha / 2) * self.bse
-        return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
+        params, margin = self.params.to_numpy(), self.reference.critical(alpha) * self.bse.to_numpy()
+        lower, upper = params - margin, params + margin
+        if np.isinf(params).any():
+            limit = profiles.open_limits(self, alpha)
+            lower = np.select([params == -np.inf, params == np.inf], [params, limit], lower)
+            upper = np.select([params == np.inf, params == -np.inf], [params, limit], upper)
+        table = pd.DataFrame({0: lower, 1: upper}, self.params.index)
+        return table if cols is None else table.iloc[list(cols)]
 
-    def cov_params(self, r_matrix: Any = None, column: Any = None) -> Any:
+    def cov_params(self, r_matrix: Any = None, column: Any = None, **unused: Any) -> Any:
         """The covariance of the parameters, of some of them, or of ``r_matrix @ params``."""
+        check_unused("cov_params", unused)
         if r_matrix is not None:
             left = np.atleast_2d(np.asarray(r_matrix, dtype=float))
             root = np.where(self.estimate.estimable(left)[:, None], left @ self.estimate.root, np.nan)
@@ -208,13 +325,19 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
         the columns."""
         raise NotImplementedError
 
-    def predict(self, data: Any = None) -> pd.DataFrame:
+    def predict(self, data: Any = None, *, exog: Any = None, **options: Any) -> pd.DataFrame:
         """Predict each row one step ahead, given its subject's past and with the random effects integrated
         out.
 
         There is a column for each observed state, or for each response of a hidden model. The rows are the
-        caller's, in their order, and NaN where the history or a covariate is missing.
+        caller's, in their order, and NaN where the history or a covariate is missing. ``exog`` is
+        statsmodels' name for ``data``.
         """
+        check_unused("predict", _without_defaults(options))
+        return self._predict(_data_or_exog(data, exog))
+
+    @filtering.with_other_groups
+    def _predict(self, data: Any = None) -> pd.DataFrame:
         model, function, labels = self._predictor(data)
         with np.errstate(all="ignore"):
             values = function(model, self.estimate.point)
@@ -228,24 +351,37 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
     def _prediction_answer(self, model: Any, answer: Answer) -> Answer:
         return answer
 
-    def get_prediction(self, data: Any = None, **options: Any) -> Table:
+    def get_prediction(self, data: Any = None, *, exog: Any = None, **options: Any) -> Table:
         """``predict`` with errors and intervals, indexed by the caller's index and then by the column."""
-        model, function, labels = self._predictor(data)
+        data, intervals = _data_or_exog(data, exog), Intervals.read(_without_defaults(options))
+        frame = None if data is None else self.model.read_frame(data)
+        model, function, labels = self._predictor(
+            None if frame is None else self.model.with_fitted_groups(frame)
+        )
         panel, point = model.sample.panel, self.estimate.point
-        rows = panel.frame.index
+        rows = (panel.frame if frame is None else frame).index
         rows = rows if isinstance(rows, pd.MultiIndex) else pd.MultiIndex.from_arrays([rows])
+
+        def of_params(params: Array) -> Array:
+            return np.ravel(panel.to_caller(function(model, params, nodes))[: len(rows)])
+
+        def table(intervals: Intervals) -> Table:
+            with np.errstate(all="ignore"):
+                return tabulate(self, answer, intervals)
+
         with np.errstate(all="ignore"):
             nodes = filtering.fixed_nodes(model, point)
-
-            def of_params(params: Array) -> Array:
-                return np.ravel(panel.to_caller(function(model, params, nodes)))
-
-            answer = Answer(crossed(rows, labels), of_params(point), of_params)
-            return tabulate(self, self._prediction_answer(model, answer), Intervals.read(options))
+            answer = self._prediction_answer(
+                model, Answer(crossed(rows, labels), of_params(point), of_params)
+            )
+        return Table.at_any_level(table, intervals)
 
     def loglikeobs(self, data: Any = None) -> pd.Series:
         """Each group's log-likelihood at the estimates. With new data, that of held-out groups."""
         model = self.model.on(data)
+        if not model.sample.modelled.any():
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in model.sample.unused.items())
+            raise NoAnswerError(f"The data have no row that the model can score: {reasons}.")
         return pd.Series(
             model.loglikeobs(self.estimate.point, self.settings["n_quad"]),
             model.sample.units.labels,
@@ -270,12 +406,13 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
         """The conditional standard deviations of ``random_effects``."""
         return self._group_effects[1].copy()
 
-    def kept(self, name: str) -> Table | None:
-        """A table that was computed before the data were removed."""
-        return (
-            None
-            if self.model.has_data or name not in self.record["tables"]
-            else storage.table_from(self.record["tables"][name])
+    def kept(self, name: str, intervals: Intervals, low: Any = 0.0, high: Any = 1.0) -> Table | None:
+        """A table, of cells between two bounds, that was computed before the data were removed."""
+        if self.model.has_data or name not in self.record["tables"] or intervals.method != "delta":
+            return None
+        table = storage.table_from(self.record["tables"][name])
+        return Table.at_any_level(
+            lambda one: at_level(table, self.reference, one.alpha, low, high), intervals
         )
 
     def remove_data(self) -> None:
@@ -289,6 +426,7 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
     summary, summary2 = summary.summary, summary.summary2
 
     t_test = wald.t_test
+    t_test_pairwise = wald.t_test_pairwise
     wald_test = wald.wald_test
     f_test = wald.f_test
     wald_test_terms = wald.wald_test_terms
@@ -307,7 +445,7 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
     time_in_state = horizon.time_in_state
     first_passage = quantities.first_passage
     absorption = quantities.absorption
-    get_margeff = effects.get_margeff
+    get_margeff = margins.get_margeff
     odds_ratios = effects.odds_ratios
     random_effects_sd = effects.random_effects_sd
     random_effects_corr = effects.random_effects_corr

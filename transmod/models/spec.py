@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,16 @@ COMMON_OPTIONS: dict[str, Any] = {
     "step": None,
     "tolerance": None,
     "absorbing": None,
+    "exact": None,
     "forbidden": None,
     "censored": None,
     "freq_weights": None,
     "sampling_weights": None,
     "correlated": None,
     "missing": "drop",
+    "restart": False,
+    "infer_covariates": True,
+    "other_groups": "all",
 }
 COLUMN_OPTIONS = ("groups", "time", "freq_weights", "sampling_weights", "known_states")
 
@@ -36,15 +40,19 @@ class Spec:
     formula: str | list[str]
     options: dict[str, Any]
     scope: Scope
+    arrays: dict[str, list[str]] = field(default_factory=dict)
+    """For a model built from arrays, the columns that each of them became."""
 
     @classmethod
-    def read(cls, formula: Any, frame: pd.DataFrame, options: dict[str, Any]) -> "Spec":
+    def read(
+        cls, formula: Any, frame: pd.DataFrame, options: dict[str, Any], arrays: dict[str, list[str]]
+    ) -> "Spec":
         """Options that are vectors become columns of ``frame``."""
         for name in COLUMN_OPTIONS:
             if not isinstance(options.get(name), Hashable) or isinstance(options.get(name), tuple):
                 options[name] = attach(frame, name, options[name])
         scope = Scope([name for name in columns.column_names(frame) if isinstance(name, str)])
-        return cls(copy.copy(formula), copy.deepcopy(options), scope)
+        return cls(copy.copy(formula), copy.deepcopy(options), scope, arrays)
 
     def capture(self, formulas: list[Formula], frame: pd.DataFrame, namespace: Any) -> None:
         """Keep the caller's objects that the formulas name."""
@@ -58,6 +66,19 @@ class Spec:
                 raise ValueError(
                     f"The formula names the frame {name!r}. Refer to the data's columns by their names alone."
                 )
+        scope.text = [
+            name
+            for name, dtype in frame.dtypes.items()
+            if isinstance(name, str) and dtype.kind in "OU" and not isinstance(dtype, pd.CategoricalDtype)
+        ]
+
+
+def select_rows(frame: pd.DataFrame, subset: Any) -> pd.DataFrame:
+    """statsmodels' ``subset``: booleans, or labels of the index."""
+    try:
+        return frame.loc[subset].copy()
+    except (KeyError, IndexError, TypeError, pd.errors.IndexingError) as error:
+        raise ValueError(f"subset must be a boolean for each row, or labels of the index: {error}") from None
 
 
 def attach(frame: pd.DataFrame, name: str, values: Any) -> str:
@@ -73,8 +94,7 @@ def attach(frame: pd.DataFrame, name: str, values: Any) -> str:
         if own in frame.columns and frame[own].equals(values):
             return own
         name = own
-    while name in frame.columns:
-        name += "_"
+    name = columns.unused_name(name, frame.columns)
     frame[name] = copy.copy(values.array if isinstance(values, pd.Series) else values)
     return name
 

@@ -11,6 +11,7 @@ from transmod.chain.links import Link
 from transmod.components.layout import Layout, Part
 from transmod.components.sample import Sample
 from transmod.data import columns
+from transmod.errors import FitError
 from transmod.estimation.basis import Basis
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.effects import Integrand
@@ -99,7 +100,15 @@ class WorkingModel:
 
     def constrained(self, constraints: tuple[Array, Array] | None) -> Coordinates:
         matrix, _, offset = self.working_map
-        return Coordinates(matrix, offset, self.by_part(self.unit), self.relevant, constraints, self.laws())
+        return Coordinates(
+            matrix,
+            offset,
+            self.by_part(self.unit),
+            self.relevant,
+            constraints,
+            self.laws(),
+            getattr(self.link, "latent", None),
+        )
 
     @cached_property
     def coordinates(self) -> Coordinates:
@@ -125,8 +134,15 @@ class WorkingModel:
             scales.append(1 / np.sqrt(np.mean(moved[moved != 0] ** 2)) if moved.any() else 1.0)
         on_emission = self.by_part(lambda part: part not in ("transition", "initial"))
         multimodal = np.asarray(directions[on_emission, : len(self.layout.random)].any(axis=0))
+        levels = [numbers for part, numbers in self.columns.items() if part not in ("transition", "initial")]
         return Integrand(
-            self.likelihood, coordinates, directions, self.layout.covariance, np.array(scales), multimodal
+            self.likelihood,
+            coordinates,
+            directions,
+            self.layout.covariance,
+            np.array(scales),
+            multimodal,
+            levels,
         )
 
     def integrand_at(self, params: Array) -> tuple[Integrand, Array]:
@@ -145,11 +161,11 @@ class WorkingModel:
         outside = (np.abs(aliases @ matrix) > 1e-7 * (np.abs(aliases) @ np.abs(matrix))).any(axis=0)
         return np.where(outside, np.nan, matrix) if outside.any() else matrix
 
-    def impossible(self, w: Array) -> ValueError:
+    def impossible(self, w: Array) -> FitError:
         """The error for a likelihood of zero, naming a group that has it."""
         values = self.likelihood.by_group(w, order=0)[0][0]
         labels = self.sample.units.labels
-        return ValueError(
+        return FitError(
             f"The data of {labels.name} "
             f"{columns.plain(labels[np.argmin(np.nan_to_num(values, nan=-np.inf))])!r} have probability "
             "zero. Check them against absorbing, forbidden, censored, known_states and any emission mask, "

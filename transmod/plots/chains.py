@@ -1,6 +1,7 @@
 """Plots of a fitted chain's probabilities."""
 
 from collections.abc import Callable
+from itertools import cycle, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,11 @@ import pandas as pd
 from transmod.arrays import Array
 from transmod.checks import check_choice
 from transmod.data import columns
-from transmod.inference import filtering, scenarios
+from transmod.errors import NoAnswerError
+from transmod.inference import scenarios
+from transmod.inference.empirical import observed_occupancy, steps_since_start
+from transmod.inference.horizon import check_horizon, occupied
+from transmod.inference.routes import Route, changing
 from transmod.plots.style import colours, panels, state_legend, text, whole_ticks
 
 if TYPE_CHECKING:
@@ -17,6 +22,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from transmod.models.results import PanelResults
+
+_STYLES = [
+    ("-", "o"),
+    ("--", "s"),
+    (":", "^"),
+    ("-.", "D"),
+    ((0, (8, 2)), "v"),
+    ((0, (3, 1, 1, 1, 1, 1)), "P"),
+]
 
 
 def plot_transition_matrix(results: "PanelResults", at: Any = None, *, ax: Any = None) -> "Figure":
@@ -125,56 +139,98 @@ def _arrow(
         )
 
 
-def _along(
-    results: "PanelResults",
-    table_at: Callable[..., pd.DataFrame],
-    covariate: str | None,
-    values: Any,
-    at: Any,
-) -> tuple[str, Any, pd.DataFrame]:
-    """A covariate, a grid of its values, and a table at each of them."""
-    model = results.model
+def _is_smooth(model: Any, name: str, seen: Any) -> bool:
+    coded = any(code.startswith("C(") and name in code for code in model.designs["transition"].factors)
+    return isinstance(seen, np.ndarray) and not coded
+
+
+def _seen(model: Any, variable: Any) -> Any:
+    seen = model.sample.values[variable].take(model.sample.moves)
+    return seen[~columns.is_missing(seen)]
+
+
+def _grid(model: Any, covariate: str | None, values: Any) -> tuple[str, list[Any]]:
+    """A covariate and its values, by default the first and its range in the data."""
     variables = {
         item.column: item for item in scenarios.covariates(model, ["transition"]) if item.kind == "value"
     }
     if not variables:
-        raise ValueError("The transitions have no covariate to plot against. Use plot_transition_matrix().")
+        raise NoAnswerError(
+            "The transitions have no covariate to plot against. Use plot_transition_matrix()."
+        )
     covariate = next(iter(variables)) if covariate is None else covariate
     check_choice("covariate", covariate, variables)
     if values is None:
-        seen = model.sample.values[variables[covariate]].take(model.sample.moves)
-        seen = seen[~columns.is_missing(seen)]
-        coded = any(
-            code.startswith("C(") and covariate in code for code in model.designs["transition"].factors
-        )
-        smooth = isinstance(seen, np.ndarray) and not coded
+        seen = _seen(model, variables[covariate])
+        smooth = _is_smooth(model, covariate, seen)
         smooth = smooth and (len(pd.unique(seen[:5000])) > 12 or bool((seen[:5000] % 1).any()))
         values = (
             np.linspace(seen.min(), seen.max(), 25)
             if smooth
             else columns.used_levels(columns.as_levels(seen))
         )
-    return covariate, list(values), table_at({**(at or {}), covariate: list(values)})
+    return covariate, list(values)
 
 
-def _curves(axes: "Axes", x: list[Any], table: Array, name: str) -> None:
-    """Lines with bands, or for categories points with bars, from (x, state, column) estimates."""
-    numeric, size = not any(isinstance(value, str | bool) for value in x) and len(x) > 2, table.shape[1]
-    for state, colour in enumerate(colours(size)):
-        estimate, _, lower, upper = table[:, state, :4].T
-        if not (estimate > 0).any():
-            continue
-        if numeric:
-            axes.plot(x, estimate, color=colour)
-            axes.fill_between(x, lower, upper, color=colour, alpha=0.2, lw=0)
-        else:
-            places = np.arange(len(x)) + 0.4 * ((state + 0.5) / size - 0.5)
-            axes.vlines(places, lower, upper, color=colour)
-            axes.plot(places, estimate, "o", color=colour, ms=4)
+def _tables_along(
+    table_at: Callable[..., pd.DataFrame], covariate: str, x: list[Any], at: scenarios.At
+) -> dict[str, Array]:
+    """An (x, cell, column) table for each combination of the values that ``at`` lists, by its label."""
+    listed = {key: list(value) for key, value in at.items() if np.ndim(value) and key != covariate}
+    settings = [dict(zip(listed, values, strict=True)) for values in product(*listed.values())]
+    return {
+        ", ".join(f"{key} = {value}" for key, value in setting.items()): (
+            table_at({**at, **setting, covariate: x}).to_numpy().reshape(len(x), -1, 4)
+        )
+        for setting in settings
+    }
+
+
+def _curves(axes: "Axes", x: list[Any], tables: dict[str, Array], name: str) -> None:
+    """Lines with bands, or for categories points with bars, from each setting's (x, state, column)
+    estimates."""
+    numeric = not any(isinstance(value, str | bool) for value in x) and len(x) > 2
+    for number, (table, (dashes, marker)) in enumerate(zip(tables.values(), cycle(_STYLES))):
+        size = table.shape[1]
+        for state, colour in enumerate(colours(size)):
+            estimate, _, lower, upper = table[:, state].T
+            if not (estimate > 0).any():
+                continue
+            if numeric:
+                axes.plot(x, estimate, color=colour, ls=dashes)
+                axes.fill_between(x, lower, upper, color=colour, alpha=0.2 / len(tables), lw=0)
+            else:
+                places = np.arange(len(x)) + 0.4 * ((state + (number + 0.5) / len(tables)) / size - 0.5)
+                axes.vlines(places, lower, upper, color=colour)
+                axes.plot(places, estimate, marker, color=colour, ms=4)
     if not numeric:
         axes.set_xticks(range(len(x)), [text(value, 12) for value in x], rotation=90 * (len(x) > 4))
         axes.set_xlim(-0.5, len(x) - 0.5)
     axes.set(xlabel=text(name, 40), ylim=(-0.02, 1.02))
+
+
+def _settings_legend(axes: "Axes", labels: list[str]) -> None:
+    if len(labels) > 1:
+        from matplotlib.legend import Legend
+        from matplotlib.lines import Line2D
+
+        keys = [
+            Line2D([], [], color="0.3", ls=dashes, marker=marker, ms=4)
+            for _, (dashes, marker) in zip(labels, cycle(_STYLES))
+        ]
+        names = [f" {text(label)}" for label in labels]
+        axes.add_artist(
+            Legend(
+                axes,
+                keys,
+                names,
+                loc="lower left",
+                bbox_to_anchor=(1.01, 0),
+                frameon=False,
+                fontsize="small",
+                handlelength=3.5,
+            )
+        ).set_clip_on(False)
 
 
 def plot_transition_probs(
@@ -187,12 +243,13 @@ def plot_transition_probs(
 ) -> "Figure":
     """``transition_probs`` against a covariate with 95% bands, in a panel for each origin that can be left.
 
-    By default the covariate is the first, and ``values`` span the data. ``at`` sets other covariates.
+    By default the covariate is the first, and ``values`` span the data. ``at`` sets other covariates, and a
+    list in it gives a curve for each value.
     """
     model, space = results.model, results.model.space
-    name, x, table = _along(results, results.transition_probs, covariate, values, at)
+    name, x = _grid(model, covariate, values)
+    tables = _tables_along(results.transition_probs, name, x, scenarios.read_setting(at))
     histories = np.flatnonzero(space.possible)
-    cube = table.to_numpy().reshape(len(x), len(histories), len(space), -1)
     shown = np.flatnonzero(~space.absorbing[space.histories[histories, -1]] | (len(space) == 1))
     if len(shown) > 36:
         raise ValueError(
@@ -201,10 +258,13 @@ def plot_transition_probs(
         )
     figure, axes = panels(ax, len(shown), (3.6, 3), columns=3 if len(shown) <= 9 else 6)
     for panel, row in zip(axes, shown, strict=True):
-        _curves(panel, x, cube[:, row], name)
+        cells = slice(row * len(space), (row + 1) * len(space))
+        _curves(panel, x, {label: table[:, cells] for label, table in tables.items()}, name)
         panel.set_title(f"from {text(space.history_label(histories[row]))}", fontsize="medium")
     axes[0].set_ylabel("probability")
-    state_legend(max(axes, key=lambda one: round(one.get_position().x1, 3)), model.states, "to")
+    rightmost = max(axes, key=lambda one: round(one.get_position().x1, 3))
+    state_legend(rightmost, model.states, "to")
+    _settings_legend(rightmost, list(tables))
     return figure
 
 
@@ -217,54 +277,42 @@ def plot_stationary(
     ax: Any = None,
 ) -> "Figure":
     """``stationary`` against a covariate with 95% bands. The arguments are those of
-    ``plot_transition_probs``."""
-    name, x, table = _along(results, results.stationary, covariate, values, at)
+    ``plot_transition_probs``.
+
+    Other covariates that change within groups are held at their means, or categories at their commonest
+    level, as the title says.
+    """
+    model, given = results.model, scenarios.read_setting(at)
+    name, x = _grid(model, covariate, values)
+    held = {}
+    for item in changing(model):
+        if scenarios.key_for(item, {**given, name: x}) is None:
+            seen = _seen(model, item)
+            held[item.column] = (
+                seen.mean() if _is_smooth(model, item.column, seen) else pd.Series(seen).mode()[0]
+            )
+    tables = _tables_along(results.stationary, name, x, {**held, **given})
     figure, (axes,) = panels(ax)
-    _curves(axes, x, table.to_numpy().reshape(len(x), len(results.model.space), -1), name)
+    _curves(axes, x, tables, name)
     axes.set_ylabel("stationary probability")
-    state_legend(axes, results.model.states)
+    if held:
+        listed = (
+            f"{key} = {value:.4g} (its mean)" if isinstance(value, float) else f"{key} = {value}"
+            for key, value in held.items()
+        )
+        axes.set_title(text(f"Held at {', '.join(listed)}", 70), fontsize="small")
+    state_legend(axes, model.states)
+    _settings_legend(axes, list(tables))
     return figure
-
-
-def _steps_since_start(model: Any) -> Array:
-    """Each panel row's steps after its group's first known history. Negative if it has none, or comes before
-    it."""
-    panel, firsts = model.sample.panel, model.averaged_rows("first")
-    begins = np.full(len(panel.labels), np.iinfo(np.int64).max // 2)
-    begins[panel.group[firsts]] = panel.step[firsts]
-    return np.asarray(panel.step - begins[panel.group])
-
-
-def observed_occupancy(results: "PanelResults", horizon: int) -> Array:
-    """(step, state) shares from step 0: Aalen-Johansen estimates, or for hidden states mean smoothed
-    probabilities."""
-    model: Any = results.model
-    panel, size, since = model.sample.panel, len(model.space), _steps_since_start(model)
-    weights = model.sample.weights.group[panel.group] * ((since >= 0) & (since <= horizon))
-    since = since.clip(0, horizon)
-    if model.is_hidden:
-        probs = np.nan_to_num(filtering.state_probs(model, results.estimate.point, "smoothed"))
-        sums = np.column_stack([np.bincount(since, weights * column, horizon + 1) for column in probs.T])
-        return np.asarray(sums / np.where(sums.any(axis=1), sums.sum(axis=1), np.nan)[:, None])
-    codes, before = np.where(model.rows.codes < size, model.rows.codes, -1), panel.earlier(1)
-    rows = np.flatnonzero((codes >= 0) & (before >= 0) & (codes[before] >= 0))
-    counts = np.zeros((horizon + 1, size, size))
-    np.add.at(counts, (since[rows], codes[before[rows]], codes[rows]), weights[rows])
-    counts += np.eye(size) * ~counts.any(axis=2, keepdims=True)  # With nobody at risk, nobody moves.
-    firsts = model.averaged_rows("first")
-    laws = [np.bincount(codes[firsts], weights[firsts], size) / weights[firsts].sum()]
-    for table in counts[1:]:
-        laws.append(laws[-1] @ (table / table.sum(axis=1, keepdims=True)))
-    return np.array(laws)
 
 
 def _follow_up(model: Any) -> int:
     """The steps that a tenth of the groups reach, and for a chain in time that stay within the data's
     times."""
-    panel, since = model.sample.panel, _steps_since_start(model)
+    panel, since = model.sample.panel, steps_since_start(model)
     lengths = since[panel.starts[1:] - 1]
     horizon = np.quantile(lengths[lengths >= 0], 0.9)
-    if scenarios.timed(model, scenarios.covariates(model, ["transition"])):
+    if any(item.column == model.options["time"] for item in changing(model)):
         places = panel.clock.origins[panel.group] / panel.clock.rule["size"] + panel.step
         in_rows = panel.clock.rule["unit"] == "row"
         horizon = min(
@@ -278,21 +326,32 @@ def plot_occupancy(results: "PanelResults", horizon: int | None = None, *, ax: A
     """The fitted ``occupancy`` with 95% bands, and as points what was observed, by steps since each group's
     start.
 
-    The points are Aalen-Johansen estimates, which allow for dropout, or for hidden states the mean smoothed
-    probabilities. By default ``horizon`` is the follow-up that a tenth of the groups reach, up to 100.
+    The points allow for dropout. They are Aalen-Johansen estimates. With missed visits or hidden states they
+    are Kaplan-Meier estimates for the absorbing states, with the survivors shared out as those seen at that
+    step. Where a group has no row, it keeps its last covariates. By default ``horizon`` is the follow-up that
+    a tenth of the groups reach, up to 100.
     """
     model = results.model
-    horizon = _follow_up(model) if horizon is None else horizon
-    fitted, observed = (
-        results.occupancy(horizon).to_numpy().reshape(horizon, len(model.space), -1),
-        observed_occupancy(results, horizon),
-    )
-    figure, (axes,) = panels(ax)
+    horizon = _follow_up(model) if horizon is None else check_horizon("horizon", horizon)
+    observed, (figure, (axes,)) = observed_occupancy(results, horizon), panels(ax)
+    try:
+        table = scenarios.answer_at(
+            results,
+            lambda _: occupied(results, Route(model, {}, {}, fill_in=True), horizon, None),
+            None,
+            None,
+            {},
+        )
+        fitted = table.to_numpy().reshape(horizon, len(model.space), -1)
+    except NoAnswerError as error:
+        fitted = np.full((horizon, len(model.space), 4), np.nan)
+        axes.set_title(text(f"No fitted lines. {error}", 80), fontsize="x-small")
     steps = np.arange(horizon + 1)
     for state, colour in enumerate(colours(len(model.space))):
         axes.plot(steps[1:], fitted[:, state, 0], color=colour, marker="_" if horizon == 1 else None, ms=20)
         axes.fill_between(steps[1:], fitted[:, state, 2], fitted[:, state, 3], color=colour, alpha=0.2, lw=0)
-        axes.plot(steps, observed[:, state], "o", color=colour, ms=4 if horizon < 40 else 2)
+        seen = ~np.isnan(observed[:, state])
+        axes.plot(steps[seen], observed[seen, state], "o", color=colour, ms=4 if horizon < 40 else 2)
     axes.set(
         xlabel="steps since the start", ylabel="share: observed (points), fitted (lines)", ylim=(0, None)
     )

@@ -1,0 +1,274 @@
+"""The marginal effects of the covariates on each move."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from transmod.arrays import Array
+from transmod.checks import check_choice, check_unused
+from transmod.data import columns
+from transmod.data.columns import Column
+from transmod.data.factors import Coded, Factor, Values, Variable
+from transmod.errors import NoAnswerError
+from transmod.inference import chains, scenarios
+from transmod.inference.chains import crossed, history_index, state_index
+from transmod.inference.scenarios import At, Population
+from transmod.inference.tables import Table
+from transmod.inference.uncertainty import Answer, Intervals, OfParams, tabulate
+
+if TYPE_CHECKING:
+    from transmod.models.results import PanelResults
+
+_TYPICAL = {"mean": np.mean, "median": np.median, "zero": lambda values: 0.0}
+_MOST_LEVELS = 30
+"""A term that is a staircase with more steps than this is not reported step by step."""
+_JUMP = 50.0
+"""A difference on one side that is this many times that on the other has met a jump."""
+
+
+def get_margeff(
+    results: "PanelResults",
+    at: Any = None,
+    *,
+    dummy: bool = False,
+    atexog: Any = None,
+    count: bool = False,
+    **options: Any,
+) -> Table:
+    """The average effect of each covariate on each transition probability, by ``variable``, ``from`` and
+    ``to``.
+
+    It is a derivative for a number, through every term and lag that holds it. For a category, or a term that
+    is a step such as ``I(age >= 50)``, it is the change from the first level. With ``dummy``, a covariate of
+    zeros and ones counts as a category.
+
+    ``at`` is a mapping of covariate values, or one of statsmodels' ``"overall"``, ``"mean"``, ``"median"``
+    and ``"zero"``. With those, an observed chain also has the effect at the lags as they were observed, under
+    ``from="observed"``, and the effect of the lag itself.
+    """
+    check_unused("get_margeff", {"atexog": atexog, "count": count or None})
+    options = {**options, "method": "delta"} if options.get("method") == "dydx" else options
+    margins = _Margins.read(results, at)
+    with np.errstate(all="ignore"):
+        answers = dict(margins.answers(dummy))
+    if not answers:
+        raise NoAnswerError(
+            "The transitions have no covariate. For the effect of the previous state, see transition_probs()."
+        )
+
+    def table(intervals: Intervals) -> Table:
+        with np.errstate(all="ignore"):
+            tables = {
+                label: tabulate(results, answer, intervals, tested=True) for label, answer in answers.items()
+            }
+        return Table(pd.concat(tables, names=["variable"]))
+
+    return Table.at_any_level(table, Intervals.read(options))
+
+
+@dataclass
+class _Margins:
+    """Transition probabilities, averaged over the fitted moves or taken at their average design."""
+
+    results: "PanelResults"
+    at: At
+    as_observed: bool
+    is_pooled: bool
+
+    @classmethod
+    def read(cls, results: "PanelResults", at: Any) -> "_Margins":
+        model = results.model
+        if not isinstance(at, str):
+            given = scenarios.read_setting(at)
+            scenarios.check_keys(model, given, "at")
+            return cls(results, given, as_observed=False, is_pooled=False)
+        check_choice("at", at, ["overall", *_TYPICAL])
+        margins = cls(results, {}, as_observed=bool(model.lags), is_pooled=at != "overall")
+        if margins.is_pooled:
+            counts = model.sample.weights.frequency[model.sample.panel.group[model.sample.moves]]
+            for item in scenarios.covariates(model, ["transition"]):
+                values = model.sample.values[item].take(model.sample.moves)
+                if not margins.is_category(item):
+                    seen = ~np.isnan(values)
+                    typical = (
+                        np.average(values[seen], weights=counts[seen])
+                        if at == "mean"
+                        else _TYPICAL[at](np.repeat(values[seen], np.ceil(counts[seen]).astype(int)))
+                    )
+                    margins.at = {**margins.at, str(item): typical}
+        return margins
+
+    def seen(self, variable: Variable) -> Column:
+        sample = self.results.model.sample
+        values = sample.values[variable].take(sample.moves)
+        return values[~columns.is_missing(values)]
+
+    def factors(self, name: str) -> list[Factor]:
+        every = self.results.model.designs["transition"].factors.values()
+        return [factor for factor in every if any(item[:2] == (name, "value") for item in factor.variables)]
+
+    def is_category(self, variable: Variable) -> bool:
+        levels = self.results.model.designs["transition"].learned["levels"]
+        coded = any(factor.takes_labels and factor.code in levels for factor in self.factors(variable.column))
+        return (coded and variable.kind == "value") or not isinstance(self.seen(variable), np.ndarray)
+
+    def answers(self, dummy: bool) -> Iterator[tuple[str, Answer]]:
+        model = self.results.model
+        if self.as_observed:
+            yield from self._of_the_lags()
+        variables = scenarios.covariates(model, ["transition"])
+        for name, variable in {item.column: item for item in variables if item.kind == "value"}.items():
+            scenarios.check_keys(model, {name: None}, "get_margeff")
+            seen, own = self.seen(variable), [item for item in variables if item[:2] == (name, "value")]
+            if self.is_category(variable) or (dummy and np.isin(seen, (0, 1)).all()):
+                yield from self._changes(name, own, columns.used_levels(columns.as_levels(seen)))
+                continue
+            step, smooth = 1e-4 * (seen.std() or 1), False
+            for factor in self.factors(name):
+                if (levels := self._stair_levels(factor, own, step)) is None:
+                    smooth = True
+                else:
+                    yield from self._changes(factor.code, [Variable(factor.code, "factor")], levels)
+            if smooth:
+                yield name, self._slope(own, step)
+
+    def _stair_levels(self, factor: Factor, own: list[Variable], step: float) -> list[Any] | None:
+        """A factor's values, if it is flat between jumps."""
+        model = self.results.model
+        if factor.is_variable:
+            return None
+        rows = model.sample.moves[model.sample.values.present(factor.variables)[model.sample.moves]]
+        rows = rows[:: len(rows) // 20_000 + 1]
+        values = {item: model.sample.values[item].take(rows) for item in factor.variables}
+        here = factor.evaluate(values, len(rows))
+        if isinstance(here, Coded):
+            levels = list(model.designs["transition"].learned["levels"][factor.code])
+        else:
+            up, down = (factor.evaluate(_shifted(values, own, by), len(rows)) for by in (step, -step))
+            if ((up != here) & (down != here)).any():
+                return None
+            levels = [columns.plain(level) for level in np.unique(here)]
+        if len(levels) > _MOST_LEVELS or any(item in model.lags for item in factor.variables):
+            raise NoAnswerError(
+                f"{factor.code} moves in jumps, so it has no derivative. Use transition_probs(contrast=)."
+            )
+        return levels
+
+    def _changes(
+        self, name: str, variables: list[Variable], levels: list[Any]
+    ) -> Iterator[tuple[str, Answer]]:
+        def at_level(level: Any) -> Answer:
+            def prepare(some: Population) -> OfParams:
+                given = {
+                    item: scenarios.constant(self.results.model, item, level, len(some)) for item in variables
+                }
+                return self._probs({**some.values, **given}, some)
+
+            return replace(self._averaged(prepare), low=0.0, high=1.0)
+
+        base = at_level(levels[0])
+        for level in levels[1:]:
+            yield f"{name}[{level}]", at_level(level).minus(base)
+
+    def _of_the_lags(self) -> Iterator[tuple[str, Answer]]:
+        model = self.results.model
+        size, probs = len(model.space), self._averaged(lambda some: self._probs(some.values, some))
+        index = crossed(pd.Index(["observed"], name="from"), state_index(model, "to"))
+
+        def from_history(number: int) -> Answer:
+            cells = slice(number * size, (number + 1) * size)
+            return Answer(index, probs.value[cells], lambda params: probs.function(params)[cells], 0.0, 1.0)
+
+        label = (
+            f"lag({model.endog_names}, 1)"
+            if model.space.depth == 1
+            else f"lags({model.endog_names}, {model.space.depth})"
+        )
+        for number, history in list(enumerate(np.flatnonzero(model.space.possible)))[1:]:
+            yield f"{label}[{model.space.history_name(history)}]", from_history(number).minus(from_history(0))
+
+    def _slope(self, own: list[Variable], step: float) -> Answer:
+        ends = {item: (self.seen(item).min(), self.seen(item).max()) for item in own}
+        may_jump = not all(factor.is_variable for factor in self.factors(own[0].column))
+
+        def prepare(some: Population) -> OfParams:
+            # Logarithms may end at the range of the data, and steps are reported apart, so stay clear of
+            # both.
+            lowest = np.logical_or.reduce([some.values[item] - step < ends[item][0] for item in own])
+            highest = (
+                np.logical_or.reduce([some.values[item] + step > ends[item][1] for item in own]) & ~lowest
+            )
+            down, up = np.where(lowest, 0, -step), np.where(highest, 0, step)
+            if may_jump:
+                below, here, above = (
+                    self._design(_shifted(some.values, own, by), len(some)) for by in (down, 0, up)
+                )
+                left, right = (np.nan_to_num(np.abs(side - here)).max(axis=(0, 1)) for side in (below, above))
+                down = np.where((left > _JUMP * right) & ~highest & (left > 1e-2), 0, down)
+                up = np.where((right > _JUMP * left) & ~lowest & (right > 1e-2), 0, up)
+            # Half the width on each side of a row that can go only one way would halve its slope.
+            down, up = np.where(up == 0, 2 * down, down), np.where(down == 0, 2 * up, up)
+            before, after = (self._probs(_shifted(some.values, own, by), some) for by in (down, up))
+            return lambda params: (after(params) - before(params)) / (2 * step)
+
+        return self._averaged(prepare)
+
+    def _design(self, values: Values, n_rows: int) -> Array:
+        design, index = self.results.model.history_design(values, n_rows)
+        return np.asarray(design[..., index])
+
+    def _probs(self, values: Values, rows: Population) -> OfParams:
+        """(node, row, cell) probabilities from each history, and then from the observed one."""
+        model = self.results.model
+        nodes, listed = scenarios.prior_nodes(model, ["transition"])[0], np.flatnonzero(model.space.possible)
+        observed = rows.extras["history"] if self.as_observed else np.zeros(len(rows), dtype=int)
+        if self.is_pooled:
+            design, share = self._design(values, len(rows)), rows.weights / rows.weights.sum()
+            by_history = chains.on_design(model, (design @ share)[..., None], np.zeros(1, dtype=int), nodes)
+            typical = share @ design[np.minimum(observed, len(design) - 1), :, np.arange(len(rows))]
+            pooled = chains.on_design(model, typical[None, :, None], np.zeros(1, dtype=int), nodes)
+        else:
+            by_history = chains.transitions(model, values, len(rows), nodes)
+
+        def of_params(params: Array) -> Array:
+            probs = by_history(params)
+            found = [probs[:, :, listed].reshape(*probs.shape[:2], -1)]
+            if self.as_observed and not self.is_pooled:
+                found.append(probs[:, np.arange(len(rows)), observed])
+            elif self.as_observed and not model.link.restricted and model.options["reference"] == "first":
+                found.append(pooled(params)[:, :, 0])
+            elif self.as_observed:  # The law has another form in each origin, so there is no average design.
+                found.append((share @ probs[:, 0, observed])[:, None])
+            return np.concatenate(found, axis=-1)
+
+        return of_params
+
+    def _averaged(self, prepare: Any) -> Answer:
+        model = self.results.model
+        variables, extras = (
+            scenarios.covariates(model, ["transition"]),
+            ["origin"] if self.as_observed else [],
+        )
+        rows = scenarios.population(model, variables, self.at, "moves", extras)
+        origins = history_index(model, np.flatnonzero(model.space.possible))
+        if self.as_observed:
+            origins = pd.Index([*origins, "observed"], name="from", dtype=object, tupleize_cols=False)
+        index, weights = (
+            crossed(origins, state_index(model, "to")),
+            scenarios.prior_nodes(model, ["transition"])[1],
+        )
+        if not self.is_pooled:
+            return Answer(index, *scenarios.average(self.results, rows, weights, prepare, 2 * len(index)))
+        function = prepare(rows)
+        return Answer(
+            index,
+            weights @ function(self.results.estimate.point)[:, 0],
+            lambda params: weights @ function(params)[:, 0],
+        )
+
+
+def _shifted(values: Values, variables: list[Variable], by: Any) -> dict[Variable, Column]:
+    return {item: column + by if item in variables else column for item, column in values.items()}

@@ -1,0 +1,112 @@
+"""Turn other data into a frame that a fitted model can read."""
+
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from transmod.checks import check_options, nearest
+from transmod.data import columns
+from transmod.data.derived import carry_over
+
+if TYPE_CHECKING:
+    from transmod.models.base import PanelModel
+
+
+def read_frame(model: "PanelModel", data: Any) -> pd.DataFrame:
+    """A private copy, with the columns that the formulas derived from the fitted data."""
+    arrays = model.spec.arrays
+    is_named = isinstance(data, Mapping) and "endog" not in data
+    is_named |= any(isinstance(name, str) for name in getattr(data, "columns", []))
+    is_named |= hasattr(data, "schema") or bool(getattr(getattr(data, "dtype", None), "names", None))
+    frame = _from_arrays(model, data) if arrays and not is_named else columns.snapshot(data)
+    carry_over(model.spec.scope, model.panel.frame if model.has_data else None, frame)
+    return frame
+
+
+def _from_arrays(model: "PanelModel", data: Any) -> pd.DataFrame:
+    """From ``endog``, a tuple of the constructor's arrays, or a mapping of them with ``groups`` and
+    ``time``."""
+    roles, keys = model.spec.arrays, {name: model.options[name] for name in ("groups", "time")}
+    given = (
+        dict(data)
+        if isinstance(data, Mapping)
+        else dict(zip(roles, data if isinstance(data, tuple) else [data], strict=False))
+    )
+    check_options(given, [*roles, *keys])
+    frame = pd.DataFrame(index=pd.DataFrame(given["endog"]).index)
+    for role, names in roles.items():
+        table = pd.DataFrame(given.get(role))
+        if role != "endog" and table.shape[1] > len(names):
+            table = table.loc[:, (table != 1).any()]
+        if table.shape[1] != len(names) or (names and len(table) != len(frame)):
+            raise ValueError(
+                f"The model was built from arrays, and needs {role} with {len(names)} columns and a row for "
+                f"each observation. Pass a mapping with {', '.join(role for role in roles if roles[role])}, "
+                "and groups and time if there are any."
+            )
+        for name, (_, values) in zip(names, table.items(), strict=True):
+            frame[name] = values.array
+    fitted = model.panel.frame if model.has_data else None
+    lacking = {option: name for option, name in keys.items() if name is not None and option not in given}
+    if lacking and fitted is not None and len(fitted) == len(frame):
+        if not all(frame[name].set_axis(fitted.index).equals(fitted[name]) for name in frame):
+            raise ValueError(
+                f"These arrays are as long as the fitted ones, so it is unclear whether they have the same "
+                f"{' and '.join(lacking)}. Pass a mapping such as {{'endog': y, 'groups': ids}}."
+            )
+        given |= {option: fitted[name].array for option, name in lacking.items()}
+    elif "time" in lacking:
+        raise ValueError("The model has times, so pass a mapping such as {'endog': y, 'time': times}.")
+    for option, name in keys.items():
+        if name is not None:
+            frame[name] = pd.Series(given[option]).array if option in given else 0
+        elif option in given:
+            raise ValueError(f"The model was built without {option}, so new data cannot have it.")
+    return frame
+
+
+def check_responses(model: "PanelModel", frame: pd.DataFrame) -> None:
+    names = columns.column_names(frame)
+    for name in model.response_columns:
+        if name not in names:
+            raise ValueError(
+                f"The data have no column {name!r}, which the model explains. {nearest(name, names)} If it "
+                "is not known, add it as NaN."
+            )
+
+
+def with_fitted_groups(model: "PanelModel", frame: pd.DataFrame) -> pd.DataFrame:
+    """Where effects are by a column that groups nest in, append the other fitted groups of its levels."""
+    level, groups = model.random_column, model.options["groups"]
+    if level in (None, groups) or groups is None or model.options["other_groups"] != "all":
+        return frame
+    if not model.has_data:
+        warnings.warn(
+            f"The data were removed from this fit, so only the new rows inform the effects of {level!r}.",
+            stacklevel=4,
+        )
+        return frame
+    fitted = model.panel.frame
+
+    def among_new(name: Any) -> Any:
+        new = columns.as_levels(columns.clean(columns.read(frame, name))).categories
+        return columns.recode(columns.clean(columns.read(fitted, name)), new) >= 0
+
+    rows = np.flatnonzero(among_new(level) & ~among_new(groups))
+    rows = rows[np.isin(rows, model.panel.source)]
+    if len(rows) == 0:
+        return frame
+    shared = set(columns.column_names(frame)) & set(columns.column_names(fitted))
+    weights = {model.options["freq_weights"], model.options["sampling_weights"]}
+    return pd.DataFrame(
+        {
+            name: columns.concatenate(
+                columns.clean(columns.read(frame, name)), columns.clean(columns.read(fitted, name)).take(rows)
+            )
+            for name in model.used_columns
+            if name in shared - weights
+        }
+    )
