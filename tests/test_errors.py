@@ -9,7 +9,7 @@ import pytest
 
 import transmod as tm
 from tests.cases import fitted
-from tests.panels import THREE, hidden, markov, panel
+from tests.panels import ILLNESS, THREE, hidden, markov, panel
 
 
 def data(**changes):
@@ -34,6 +34,23 @@ BOTH = {
     "'t' is missing.*row 11": (once("t", np.nan), {}),
     "'t' has an infinite": (once("t", np.inf), {}),
     "ambiguous.*1, 2, 3.*wave": (data(t=lambda d: np.array([0, 1, 3, 6, 12, 18, 24, 36])[d["t"]]), {}),
+    "ambiguous.*most often by 7 days": (
+        once("t", 3.15).assign(
+            t=lambda d: pd.Timestamp("2024") + pd.to_timedelta((7 * d["t"]).round(), unit="D")
+        ),
+        {},
+    ),
+    "202103, look like dates": (data(t=lambda d: np.where(d["t"] < 5, 202008, 202096) + d["t"]), {}),
+    "20240108, look like dates": (data(t=lambda d: 20240101 + d["t"]), {}),
+    "'z' has the label 'missing'": (data(z=lambda d: np.where(d["z"] > 1, "missing", "seen")), {}),
+    "nobody has those that a calendar skips": (
+        data(t=lambda d: np.where(d["t"] < 5, 2023.08, 2023.96) + d["t"] / 100),
+        {},
+    ),
+    "no weekends": (data(t=lambda d: pd.bdate_range("2024-01-03", periods=8)[d["t"]]), {}),
+    "'z' holds lists": (data(z=[[1]] * 240), {}),
+    "too large to stay distinct": (data(id=lambda d: d["id"] * 1024.0 + 2**60), {}),
+    "exact=1 names a state that is not absorbing": (data(), {"exact": 1}),
     "no clear order.*wave": (data(t=lambda d: "wave" + d["t"].astype(str)), {}),
     "no clear order.*03/0": (data(t=lambda d: "03/0" + (d["t"] + 1).astype(str) + "/2020"), {}),
     "'z' holds numbers as text.*n/a": (once("z", "n/a"), {}),
@@ -76,6 +93,22 @@ OBSERVED = {
         data(y=lambda d: d["y"].map({0: "low", 1: "mid", 2: "high"})),
         {"family": "ordinal"},
     ),
+    "'y' has the label '\\?'": (
+        "y ~ lag(y)",
+        data(y=lambda d: d["y"].map({0: "ill", 1: "?", 2: "well"})),
+        {},
+    ),
+    "span a missed step and would be lost": (
+        "y ~ lag(y)",
+        data(t=lambda d: np.cumsum([0, 1, 1, 1, 2, 2, 3, 4])[d["t"]]),
+        {},
+    ),
+    "reference level": ("y ~ lag(y) + C(t, Treatment(0))", data(), {}),
+    "cannot be stationary": (
+        "y ~ lag(y)",
+        data(y=lambda d: d.groupby("id")["y"].cummax()),
+        {"absorbing": 2, "initial": "stationary"},
+    ),
     "only one observed state": ("y ~ lag(y)", data(y=1), {}),
     "looks continuous": ("x ~ lag(x)", data(), {}),
     "'y' has an infinite": ("y ~ lag(y)", once("y", np.inf), {}),
@@ -84,6 +117,11 @@ OBSERVED = {
     "Use lag\\(z\\)": (
         "y ~ lag(y) + z",
         data(y=lambda d: d.groupby("id")["y"].cummax(), z=lambda d: d["z"].where(d["y"] < 2)),
+        {"absorbing": 2},
+    ),
+    "z is missing at .* entries.* 0% of the other rows": (
+        "y ~ lag(y) + z",
+        panel(ILLNESS, 400).assign(z=lambda d: d["z"].mask((d["y"] == 2) & (d["id"] % 4 == 0))),
         {"absorbing": 2},
     ),
     "first\\(y\\).*initial='estimated'": ("y ~ lag(y) + (1 | id)", data(), {}),

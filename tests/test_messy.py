@@ -1,5 +1,6 @@
 """Data as people really store it give the fit of the clean frame."""
 
+import pickle
 from functools import cache
 
 import numpy as np
@@ -17,6 +18,7 @@ def clean():
     return data.reset_index(drop=True)
 
 
+SHIFT = pd.offsets.BusinessHour(start="10:00", end="13:00")
 MODELS = {
     "observed": lambda data, **options: markov("y ~ lag(y) + z", data, **options),
     "summed": lambda data, **options: markov("y ~ lag(y) + z", data, gaps="sum", **options),
@@ -46,6 +48,9 @@ VARIANTS = {
     "string ids": lambda d: d.assign(id="p" + d["id"].astype(str)),
     "float ids": lambda d: d.assign(id=d["id"] + 0.5),
     "huge ids": lambda d: d.assign(id=d["id"] + 2**60),
+    "huge nullable ids": lambda d: empty_rows(d.assign(id=(d["id"] + 2**60).astype("Int64"))),
+    "arrow dates": timed(pd.array(pd.date_range("2020-01-01", periods=8).date, "date32[pyarrow]")),
+    "arrow durations": timed(pd.array(pd.to_timedelta(np.arange(8), unit="h"), "duration[s][pyarrow]")),
     "mixed ids": lambda d: d.assign(id=[i if i % 2 else f"p{i}" for i in d["id"]]),
     "category ids": lambda d: d.assign(id=pd.Categorical(d["id"], range(99, -1, -1))),
     "string states": lambda d: d.assign(y=d["y"].map({0: "(0, 10]", 1: "None", 2: "__import__('os')"})),
@@ -115,10 +120,28 @@ def test_the_same_fit(model, variant, tmp_path):
         (pd.date_range("2024-01-01", periods=8, freq="2MS"), {"step": pd.DateOffset(months=2)}),
         (pd.period_range("2024-01", periods=24, freq="M")[::3], {"step": "3MS"}),
         (pd.date_range("2024-01-07", periods=8, freq="W"), {"step": "W"}),
+        (pd.date_range("2024-01-07", periods=8, freq="2D"), {"step": np.timedelta64(2, "D")}),
+        (pd.date_range("2024-03-28", periods=8, tz="Europe/Rome"), {"step": pd.DateOffset(days=1)}),
+        (
+            pd.date_range("2024-01-01", periods=8, freq=pd.DateOffset(months=1, days=3)),
+            {"step": pd.DateOffset(months=1, days=3)},
+        ),
+        (pd.period_range("2024-01", periods=24, freq="M")[::3], {"step": "Q"}),
+        (pd.date_range("2024-01-02 10:00", periods=8, freq=SHIFT), {"step": SHIFT}),
+        (
+            pd.date_range("2024-01-01", periods=8, freq="MS")
+            + pd.to_timedelta([0, -2, 1, 0, 2, -1, 0, 1], unit="D"),
+            {"step": "MS", "tolerance": "3D"},
+        ),
+        (pd.to_timedelta(np.arange(8), unit="W"), {"step": pd.Timedelta(weeks=1)}),
     ],
 )
 def test_a_stated_step(model, times, options):
-    assert_same_fit(MODELS[model](timed(times)(clean()), **options).fit(), expected(model))
+    result = MODELS[model](timed(times)(clean()), **options).fit()
+    assert_same_fit(result, expected(model))
+    saved = pickle.dumps(result)
+    assert b"pandas" not in saved
+    assert_allclose(pickle.loads(saved).loglike(), result.llf)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -128,6 +151,9 @@ def test_jittered_times_snap_to_the_grid(model):
         data["t"] * 7200 + 200 * np.cos(data.index.to_numpy()), unit="s"
     )
     assert_same_fit(MODELS[model](data.assign(t=stamps), step="2h", tolerance="5min").fit(), expected(model))
+    by_time = markov("y ~ lag(y) + C(t)", data.assign(t=stamps), step="2h", tolerance="5min")
+    assert "to[1]:C(t)[T.Timestamp('2024-05-01 04:00:00')]" in by_time.exog_names
+    assert_allclose(by_time.fit().llf, markov("y ~ lag(y) + C(t)", data).fit().llf)
     with pytest.raises(ValueError, match="off the grid"):
         MODELS[model](data.assign(t=stamps), step="2h", tolerance="1min")
 

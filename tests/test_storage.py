@@ -176,3 +176,23 @@ def test_every_kind_of_time_and_index_comes_back(times):
     found = pickle.loads(pickle.dumps(result)).predict()
     assert found.index.tolist() == result.predict().index.tolist()
     assert_allclose(found, result.predict())
+
+
+def test_labels_and_lookups_of_pandas_are_written_as_plain_data():
+    days = pd.date_range("2024-01-01", periods=8, tz="Asia/Tokyo")
+    data = panel().assign(
+        t=lambda d: days[d["t"]], band=lambda d: pd.cut(d["z"], [-9, 0, 9]), arm=lambda d: d["id"] % 3
+    )
+    dose = pd.Series([0.0, 1, 4])
+    result = markov("y ~ lag(y) + C(t) + band + arm.map(dose)", data, states=pd.Index([1, 0])).fit()
+    dose[1] = 99
+    saved = pickle.dumps(result)
+    assert b"pandas" not in saved
+    assert_allclose(pickle.loads(saved).loglike(), result.llf)
+    assert_frame_equal(pickle.loads(saved).predict(data), result.predict())
+
+
+def test_a_lookup_of_ids_cannot_be_saved_without_its_data():
+    ward = {number: number % 3 for number in range(100)}  # noqa: F841
+    with pytest.raises(ValueError, match="looks ids up in ward"):
+        markov("y ~ lag(y) + id.map(ward)", panel()).fit().remove_data()

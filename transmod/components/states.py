@@ -23,6 +23,11 @@ def as_list(value: Any) -> list[Any]:
     return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
 
 
+def allows_any(allowed: Array, states: Array) -> Array:
+    """Mark the rows of a (row, state) mask that allow any of the marked states."""
+    return np.asarray((allowed & states).any(axis=1))
+
+
 def find_states(
     name: Hashable, column: Column, given: Any, censored: Iterable[Any], ordered: bool, declared: bool
 ) -> list[Any]:
@@ -166,6 +171,10 @@ class StateSpace:
     @cached_property
     def absorbing(self) -> Array:
         return np.asarray(self.permitted.diagonal() & (self.permitted.sum(axis=1) == 1))
+
+    @cached_property
+    def is_exact(self) -> Array:
+        return np.isin(np.arange(len(self)), self.exact)
 
     @cached_property
     def histories(self) -> Array:

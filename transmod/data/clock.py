@@ -26,6 +26,8 @@ _MONTHS = {
     pd.offsets.YearEnd: 12,
 }
 _DURATIONS = {"weeks", "days", "hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds"}
+_ROLLOVERS = {10: [2, 4], 100: [12, 28, 29, 30, 31, 52, 53], 1_000: [365, 366]}
+"""The last half, quarter, month, week or day that a code of so many digits has before it starts again."""
 _CODED_DATES = {
     10: np.arange(1, 5),
     100: np.arange(1, 54),
@@ -109,7 +111,7 @@ def as_numbers(times: Column) -> Array:
     """Times as floats that do not depend on how they are stored, with NaN for the missing."""
     if times.dtype.kind in "mM":
         times = times.as_unit("ns")
-    return np.where(pd.isna(times), np.nan, sort_key(times).astype(float))
+    return np.asarray(np.where(pd.isna(times), np.nan, sort_key(times).astype(float)))
 
 
 def describe_step(rule: dict[str, Any]) -> str:
@@ -145,11 +147,21 @@ def count_steps(
     """Each row's step within its group, for times that are sorted within groups."""
     is_new, rule = rule is None, rule or {}
     ruler = _ruler(name, times, step, rule)
+    form = ruler.unit if ruler.unit != "period" else times.freqstr
+    if ruler.unit != rule.get("unit", ruler.unit) or form != rule.get("freq", form):
+        raise ValueError(
+            f"Column {name!r} holds another kind of time than in the fit, which has a step of "
+            f"{describe_step(rule)}. Convert it."
+        )
+    if tolerance is not None and ruler.unit == "month":
+        ruler, tolerance = _fractional_months(pd.DatetimeIndex(times), ruler.size), _in_months(tolerance)
     if is_new and ruler.unit == "number":
         _check_not_coded_dates(name, ruler)
     if tolerance is not None and ruler.size is None:
         raise ValueError("tolerance needs step=, the spacing of the grid that times are snapped to.")
     size = ruler.size or rule.get("size") or _infer_size(name, ruler, starts)
+    if is_new and step is None:
+        _check_no_calendar_holes(name, ruler, size)
     slack, lengths = _slack(ruler, size, tolerance), np.diff(starts)
     origins, learned = ruler.ticks[starts[:-1]], {"unit": ruler.unit, "size": np.asarray(size).item()}
     if tolerance is not None:
@@ -169,6 +181,8 @@ def count_steps(
                 f"Column {name!r} is off the grid of steps at {describe(int(np.argmax(off)))}. Correct or "
                 'drop that row, give a wider tolerance= to snap it, or use step="wave" or "row".'
             )
+    if ruler.unit == "period":
+        learned["freq"] = form
     if ruler.unit == "wave":
         learned["waves"] = np.unique(sort_key(times)).tolist()
     if ruler.unit == "calendar":
@@ -180,8 +194,11 @@ def _slack(ruler: Ruler, size: Any, tolerance: Any) -> float:
     if tolerance is None:
         return 1e-3 * float(size) if ruler.ticks.dtype.kind == "f" or isinstance(size, float) else 0.0
     timed = ruler.unit in ("wall", "elapsed")
-    if timed == _is_number(tolerance) or ruler.unit not in ("wall", "elapsed", "number"):
-        raise ValueError("tolerance must be a number for numeric times, or a duration such as '5min'.")
+    if timed == _is_number(tolerance) or ruler.unit not in ("wall", "elapsed", "number", "month"):
+        raise ValueError(
+            "tolerance is a number for numeric times, or a duration such as '5min' for dates or durations "
+            "with a step of months or of a fixed length."
+        )
     slack = float(pd.Timedelta(tolerance).value if timed else tolerance)
     if not 0 <= slack < size / 2:
         raise ValueError(f"tolerance must be under half a step, not {tolerance!r}.")
@@ -201,7 +218,7 @@ def _snapped_origins(ticks: Array, starts: Array, size: Any, slack: float, phase
     """
     heads, lengths = starts[:-1], np.diff(starts)
 
-    def off_grid(points: Array, origin: Any) -> Array:
+    def off_grid(points: Array, origin: Any) -> Any:
         remainder = (points - origin) % size
         return np.where(remainder > size / 2, remainder - size, remainder)
 
@@ -222,6 +239,58 @@ def _snapped_origins(ticks: Array, starts: Array, size: Any, slack: float, phase
     low, high = np.minimum.reduceat(offsets, heads), np.maximum.reduceat(offsets, heads)
     own = (low + high) // 2 if size >= 10**9 else (low + high) / 2
     return ticks[heads] + np.where(fits, -off_grid(ticks[heads], phase), own), np.asarray(phase).item()
+
+
+def _in_months(tolerance: Any) -> float:
+    if _is_number(tolerance):
+        raise ValueError("tolerance for dates must be a duration such as '5D'.")
+    return (
+        float(pd.Timedelta(tolerance).value / _DAY + 1) / 28
+    )  # The same day is another share of each month.
+
+
+def _fractional_months(index: pd.DatetimeIndex, size: int) -> Ruler:
+    """Months with their fractions, on which jittered dates can be snapped."""
+    wall = index.tz_localize(None)
+    ticks = np.asarray(wall.year * 12 + wall.month - 1 + (wall.day - 1) / wall.days_in_month)
+
+    def times(at: Array) -> Column:
+        whole = np.floor(at + 1 / 62)
+        first = pd.DatetimeIndex((whole.astype(np.int64) - 1970 * 12).astype("datetime64[M]")).as_unit("ns")
+        days = np.minimum(np.rint((at - whole) * 30.5), first.days_in_month - 1)
+        return (
+            (first + pd.to_timedelta(days, unit="D")).tz_localize(index.tz, nonexistent="shift_forward").array
+        )
+
+    return Ruler("month", ticks, times, size)
+
+
+def _check_no_calendar_holes(name: Hashable, ruler: Ruler, size: Any) -> None:
+    """Refuse an inferred step under which everybody misses what a calendar skips: weekends, or months 13 to
+    99."""
+    if ruler.unit not in ("wall", "number") or (ruler.unit == "wall" and size != _DAY):
+        return
+    seen = np.sort(pd.unique(ruler.ticks))
+    seen = seen // _DAY if ruler.unit == "wall" else np.rint(seen / size)
+    holes = np.flatnonzero(np.diff(seen) > 1)
+    if ruler.unit == "wall":
+        if len(holes) and np.is_busday(seen.astype("datetime64[D]")).all() and len(seen) > 5:
+            raise ValueError(
+                f'Column {name!r} has no weekends. Give step="B" if Monday follows Friday, or else step="D".'
+            )
+        return
+    for scale, ends in _ROLLOVERS.items():
+        parts = seen % scale
+        if (
+            seen[0] >= 1_000
+            and parts.max() <= max(ends)
+            and (np.isin(parts[holes], ends) & (parts[holes + 1] == 1)).any()
+        ):
+            raise ValueError(
+                f"The times in column {name!r} look like dates written as numbers, since nobody has those "
+                "that a calendar skips. Convert them with pd.to_datetime(..., format=...), give "
+                f'step="wave", or if the steps really were missed give step={size:g}.'
+            )
 
 
 def _check_not_coded_dates(name: Hashable, ruler: Ruler) -> None:
@@ -261,8 +330,9 @@ def _infer_size(name: Hashable, ruler: Ruler, starts: Array) -> Any:
         f"The step of column {name!r} is ambiguous: times within groups differ by "
         f"{', '.join(map(shown, seen[:8]))}{', ...' if len(seen) > 8 else ''}"
         f"{' months' if ruler.unit == 'month' else ''}, most often by {shown(size)}. Give step= a number or "
-        'pandas offset such as "7D" or "MS" (longer differences are then missed visits; tolerance= snaps '
-        'jitter), "wave" (the next time that occurs anywhere in the data) or "row" (the group\'s next row).'
+        'pandas offset such as "7D", "MS" or "YS" (longer differences are then missed visits; '
+        'tolerance= snaps jitter), "wave" (the next time that occurs anywhere in the data) or "row" '
+        "(the group's next row)."
     )
 
 
@@ -399,7 +469,10 @@ def _calendar_ruler(name: Hashable, index: pd.DatetimeIndex, offset: Any) -> Rul
     """Steps of uneven length, such as business days."""
     ticks = pd.date_range(index.min(), index.max(), freq=offset).as_unit("ns").get_indexer(index)
     if ticks.min() < 0:
-        raise ValueError(f"Column {name!r} has the time {index[np.argmin(ticks)]}, which is not on {offset}.")
+        raise ValueError(
+            f"Column {name!r} has the time {index[np.argmin(ticks)]}, which is not on {offset}. Such a step "
+            "takes no tolerance, so round the times first."
+        )
 
     def times(at: Array) -> Column:
         dates = pd.date_range(index.min(), periods=at.max(initial=0) + 1, freq=offset).array

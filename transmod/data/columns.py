@@ -18,7 +18,7 @@ Column: TypeAlias = Any
 
 _NUMBER = re.compile(r"\s*[-+\u2212<>$\u20ac\u00a3]*\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%\u20ac]?\s*")
 _INVISIBLE = re.compile("[\\0\u00ad\u200b-\u200f\u2060\ufeff]")
-_MISSING_MARKS = {"n/a", "na", "n.a.", "nan", "null", "#n/a", ".", "-", "--", "?", "missing"}
+_MISSING_MARKS = {"n/a", "na", "n.a.", "nan", "null", "#n/a", ".", "-", "--", "?", "missing", "<na>"}
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -221,7 +221,7 @@ def check_spelling(name: Hashable, labels: Iterable[Any], remedy: str, *, fold_c
 
 def is_missing_mark(label: Any) -> bool:
     """Whether text is one of the usual ways to type a missing value."""
-    return str(label).strip().casefold() in _MISSING_MARKS
+    return str(label).strip().casefold() in _MISSING_MARKS or label == "NaT"
 
 
 def check_no_missing_mark(name: Hashable, labels: list[Any], remedy: str) -> None:

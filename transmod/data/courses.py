@@ -18,6 +18,7 @@ from transmod.data.panel import Panel
 
 _MOST_GROUPS = 0.95
 """The share of groups that must keep time. Ages in real files have a few slips, or are capped."""
+_MANY_VALUES = 10
 _JITTER = 0.75
 """Visits come early or late, so a clock may wander over this share of its advance in one step."""
 
@@ -37,6 +38,13 @@ class Course:
     times: Array | None = None
     values: Any = None
     """A shared covariate at each of the ``times``."""
+
+    def describe(self) -> str:
+        if self.kind == "clock":
+            return "a clock in time" if self.by_time else f"a clock, {self.rate:+.4g} a step"
+        return {"constant": "constant", "shared": "the same for all groups", "own": "each group's own"}[
+            self.kind
+        ]
 
     def advance(self, elapsed: Array) -> Array:
         """How far a clock moves in some steps or units of time."""
@@ -63,6 +71,9 @@ class Course:
             return take(values, _constant_rows(panel, values, rows)[group])
         if self.kind == "clock" and isinstance(values, np.ndarray):
             offsets = values[rows] - self.rate * self.ruler(panel, panel.group[rows], panel.step[rows])
+            if self.is_exact:  # A last row may have the exact age at death, so the first sets the clock.
+                firsts = changes(panel.group[rows])
+                rows, offsets = rows[firsts], offsets[firsts]
             counts = np.bincount(panel.group[rows], minlength=len(panel.labels))
             means = np.bincount(panel.group[rows], offsets, len(counts)) / np.where(counts, counts, np.nan)
             return self.on_scale(means[group] + self.rate * self.ruler(panel, group, step))
@@ -99,9 +110,10 @@ def learn_course(panel: Panel, name: Hashable, followed: Array) -> Course:
     rows = np.flatnonzero(followed & ~columns.is_missing(values))
     if not panel.varying(values, rows).any():
         return Course("constant")
-    if isinstance(values, np.ndarray) and (clock := _as_clock(panel, values[rows].astype(float), rows)):
+    clock = _as_clock(panel, values[rows].astype(float), rows) if isinstance(values, np.ndarray) else None
+    if clock is not None and clock.is_exact:
         return clock
-    return _as_shared(panel, values, rows) or Course("own")
+    return _as_shared(panel, values, rows) or clock or Course("own")
 
 
 def _as_clock(panel: Panel, x: Array, rows: Array) -> Course | None:
@@ -116,7 +128,8 @@ def _as_clock(panel: Panel, x: Array, rows: Array) -> Course | None:
     if panel.time is not None and not isinstance(panel.times(), pd.Categorical):
         rulers[True] = as_numbers(panel.times().take(rows))
     fits = [_fit_clock(x, ruler, group, step, by_time) for by_time, ruler in rulers.items()]
-    error, clock = min(fits, key=lambda fit: fit[0])
+    # Steps are preferred, since their future is always known.
+    error, clock = min(fits, key=lambda fit: fit[0] * (2 if fit[1].by_time else 1))
     return clock if np.isfinite(error) else None
 
 
@@ -124,25 +137,37 @@ def _fit_clock(x: Array, ruler: Array, group: Array, step: Array, by_time: bool)
     """The clock, and how far most groups stray from it: zero if they do not, and infinite if too far."""
     starts = run_starts(group)
     heads, lengths = starts[:-1], np.diff(starts)
+    lasts, n_values = starts[1:] - 1, len(pd.unique(x))
+    is_capped = x[lasts] == x.max()
     several, within = lengths > 1, ~changes(group)[1:]
     x, ruler = x - np.repeat(x[heads], lengths), ruler - np.repeat(ruler[heads], lengths)
 
-    def wander(rate: float) -> float:
+    def wander(rate: float, share: float = _MOST_GROUPS) -> float:
         residuals = x - rate * ruler
         ranges = np.maximum.reduceat(residuals, heads) - np.minimum.reduceat(residuals, heads)
-        return float(np.quantile(ranges[several], _MOST_GROUPS, method="higher"))
+        return float(np.quantile(ranges[several], share, method="higher"))
+
+    def stalls(rate: float, resolution: float) -> bool:
+        """Time stops for nobody below a cap, but an exposure does."""
+        behind = x[lasts] / rate < 0.5 * ruler[lasts] - resolution / abs(rate)
+        return bool(np.mean(behind & ~is_capped) > 0.005 + 1 / len(heads))
 
     typical = float(np.median(np.diff(x)[within] / np.diff(ruler)[within]))
     if typical and wander(typical) < 1e-7 * np.abs(x).max():
-        return 0.0, Course("clock", float(f"{typical:.12g}"), by_time)
+        return np.inf if stalls(typical, 0) else 0.0, Course("clock", float(f"{typical:.12g}"), by_time)
     centred = ruler - np.repeat(np.add.reduceat(ruler, heads) / lengths, lengths)
     rate = float((centred * x).sum() / (centred**2).sum())
-    one_step = abs(rate) * np.median(np.diff(ruler)[within] / np.diff(step)[within])
-    advance = abs(rate) * np.median(ruler[starts[1:] - 1][several])
     resolution = next((unit for unit in (1, 0.1, 0.01) if np.allclose(x, np.rint(x / unit) * unit)), 0.0)
-    # A rare count never strays far either, so a clock must be seen to tick twice.
-    keeps_time = advance >= 1.9 * resolution and wander(rate) <= _JITTER * one_step + resolution
-    clock = Course("clock", rate, by_time, float(resolution), is_exact=False)
+    if resolution == 1 and rate > 0 and not by_time:  # Birthdays come once in a whole number of steps.
+        whole = round(rate) if rate > 0.75 else 1 / round(1 / rate)
+        rate = whole if abs(whole / rate - 1) < 0.04 else rate
+    one_step = abs(rate) * np.median(np.diff(ruler)[within] / np.diff(step)[within])
+    ticks = abs(rate) * np.median(ruler[lasts][several]) / (resolution or 1e-300)
+    slack = _JITTER * one_step + resolution
+    # A rare count never strays far either. But it has few values, and in some groups ticks twice too soon.
+    is_clear = ticks > 1.9 or (ticks > 0.2 and n_values >= _MANY_VALUES and wander(rate, 0.995) <= slack)
+    keeps_time = is_clear and wander(rate) <= slack and not stalls(rate, resolution)
+    clock = Course("clock", float(rate), by_time, float(resolution), is_exact=False)
     return wander(rate) if keeps_time else np.inf, clock
 
 

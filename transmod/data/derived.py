@@ -18,6 +18,22 @@ from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
 from transmod.errors import NoAnswerError
 
+_SUMMARIES = (
+    "mean",
+    "median",
+    "mode",
+    "std",
+    "var",
+    "min",
+    "max",
+    "sum",
+    "quantile",
+    "percentile",
+    "groupby",
+    "ffill",
+    "bfill",
+    "interpolate",
+)
 _WRAPPERS = ("C", "I", "offset", "lag", "first", "group_mean")
 
 
@@ -56,6 +72,17 @@ def _plain_pieces(node: ast.expr, scope: Scope, outcomes: Container[str]) -> Ite
             yield from _plain_pieces(child, scope, outcomes)
 
 
+def _summarises(code: str, columns: Container[str]) -> bool:
+    """Whether it calls a known summary, which may matter in new data even if it changes nothing in these."""
+    return any(
+        isinstance(node, ast.Call)
+        and getattr(node.func, "attr", "").removeprefix("nan") in _SUMMARIES
+        and not any(keyword.arg == "axis" for keyword in node.keywords)
+        and any(isinstance(item, ast.Name) and item.id in columns for item in ast.walk(node))
+        for node in ast.walk(ast.parse(code, mode="eval"))
+    )
+
+
 def _derive(code: str, values: PanelValues) -> None:
     panel, scope = values.panel, values.scope
     factor = Factor(code, scope)
@@ -70,7 +97,7 @@ def _derive(code: str, values: PanelValues) -> None:
         rows = rows[values.present(factor.variables)[rows]]
         given = {item: values[item].take(rows) for item in factor.variables}
         result = factor.evaluate(given, len(rows), broadcast=True)
-    if not factor.reads_other_rows(given, result):
+    if not _summarises(code, scope.columns) and not factor.reads_other_rows(given, result):
         return
     places = np.full(len(panel.frame), -1)
     places[panel.source[rows]] = np.arange(len(rows))

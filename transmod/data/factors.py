@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import copy
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -95,7 +96,8 @@ class Scope:
                         if found is _FUNCTIONS.get(node.id):
                             continue
                         if id(node) not in called or (callable(found) and node.id not in ("I", "offset")):
-                            self.objects[node.id] = found
+                            is_mutable = isinstance(found, dict | list | set | np.ndarray | pd.Series)
+                            self.objects[node.id] = copy.deepcopy(found) if is_mutable else found
 
     def learner(self, function: str) -> Callable[..., Any] | None:
         """The named function in the form that takes a memory, if it learns from the data."""
@@ -223,7 +225,10 @@ class Factor:
         """Numbers with one row per column, or categories. With ``broadcast`` one number serves every row."""
         if (given := values.get(Variable(self.code, "factor"))) is not None:
             return self._classify(given, n_rows)
-        learners = [partial(*pair) for pair in zip(self._transforms, self.memories, strict=True)]
+        learners = [
+            partial(function, memory)
+            for function, memory in zip(self._transforms, self.memories, strict=True)
+        ]
         result = self._run(values, learners)
         return self._classify(
             np.full(n_rows, result) if broadcast and np.isscalar(result) else result, n_rows

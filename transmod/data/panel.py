@@ -178,7 +178,11 @@ class Panel:
 
     def varying(self, values: Column, rows: Array) -> Array:
         """Mark those of some rows that differ from the one before in their group."""
-        return changes(sort_key(take(values, rows))) & ~changes(self.group[rows])
+        keys = sort_key(take(values, rows))
+        differs = changes(keys)
+        if keys.dtype.kind == "f":  # A value such as age - t is constant only up to rounding.
+            differs[1:] &= ~(np.abs(np.diff(keys)) < 1e-12 * np.abs(keys[1:]))
+        return np.asarray(differs & ~changes(self.group[rows]))
 
     def by_group(self, name: Hashable, rows: Array, rule: str) -> Column:
         """One value for each group, from a column that ``rule`` says is constant and present in ``rows``."""

@@ -22,6 +22,8 @@ _DEPTH = 20.0
 """Searches start at these log odds against an empty cell: no loss of likelihood, but a slope to follow."""
 _LONGEST = 60.0
 """A search that has gone this far has made the empty cell certain."""
+_MOST_PROFILES = 200
+"""With more ways back than this the model is all but saturated, so the other coefficients are only held."""
 _WIDEST = 15.0
 """The largest standard deviation of a random effect that is tried, in moderate units."""
 
@@ -86,22 +88,32 @@ def profile_points(
     coordinates: Coordinates,
     point: Array,
     drift: Array,
+    infinite: Array,
     vanished: Array,
     critical: float,
 ) -> Array:
-    """(point, coordinate). ``vanished`` marks the standard deviations of random effects that are zero."""
+    """(point, coordinate). Each row of ``infinite`` is the gradient of an infinite coefficient, towards its
+    finite side. ``vanished`` marks the standard deviations of random effects that are zero."""
     value, _, hessian = objective(point, 2)
     curvatures, axes = eigen(-hessian[np.ix_(~vanished, ~vanished)])
     directions = np.zeros((len(point), len(curvatures)))
     directions[~vanished] = axes
     is_flat = curvatures < FLAT
     profile = _Profile(objective, value, directions[:, ~is_flat] / np.sqrt(curvatures[~is_flat]))
-    found = [
-        profile.reach(start, direction, allowed_fall(critical), distance, longest)
-        for start, direction, distance, longest in _searches(
-            profile, coordinates, point, drift, directions[:, is_flat]
-        )
-    ]
+    searches = list(_searches(profile, coordinates, point, drift, directions[:, is_flat]))
+    fall, held = allowed_fall(critical), _Profile(objective, value, profile.regular[:, :0])
+    # In a saturated law a cell reaches its limit with the other odds held. Otherwise they must follow.
+    found = [held.reach(start, direction, fall, *span) for start, direction, *span in searches]
+    if 0 < len(searches) <= _MOST_PROFILES:
+        ends = np.array(found)
+        found += [profile.reach(start, direction, fall, *span) for start, direction, *span in searches]
+        for slopes in infinite[:_MOST_PROFILES]:
+            start, direction, *span = searches[np.argmax(ends @ slopes)]
+            if slopes @ direction > 1e-6:  # The others may move only in ways that keep this coefficient.
+                regular = profile.regular - np.outer(direction, slopes @ profile.regular) / (
+                    slopes @ direction
+                )
+                found.append(_Profile(objective, value, regular).reach(start, direction, fall, *span))
     found += [
         profile.reach(point, np.eye(len(point))[entry], critical**2 / 2, 0.3, _WIDEST)
         for entry in np.flatnonzero(vanished)
@@ -118,7 +130,7 @@ def _searches(
     pivots = pivot_rows(flat)
     basis = flat @ invert(flat[pivots])
     basis[np.abs(basis) < 1e-4] = 0
-    moves, gaps = _ways_back(coordinates, point, pivots, basis)
+    moves, gaps, sides = _ways_back(coordinates, point, pivots, basis)
     level = profile.objective(point + gaps @ moves, 2)
     if len(moves) == 0 or not level.value > profile.top - 1:
         # A covariate separates the outcomes, so the ways back are a gentler slope and another threshold.
@@ -126,11 +138,12 @@ def _searches(
         for direction in (-drift / length, *basis.T, *-basis.T):
             yield point - 4 * drift, direction, length / 2, 2 * length
         return
-    # Cells of one move at different covariates share rows, and so must also come back together.
+    # Cells of one move at different covariates share rows, and cuts cannot cross, so such cells also come
+    # back together.
     curvature = np.abs(sparse.csr_array(moves) @ (sparse.csr_array(moves) @ level.hessian).T)
     sizes = np.sqrt(np.diagonal(curvature))
     n_blocks, block = csgraph.connected_components(
-        sparse.csr_array(curvature > 0.01 * np.outer(sizes, sizes))
+        sparse.csr_array((curvature > 0.01 * np.outer(sizes, sizes)) | (sides[:, None] == sides))
     )
     for members in (np.flatnonzero(block == number) for number in range(n_blocks)):
         start = point + gaps[members] @ moves[members]
@@ -139,19 +152,34 @@ def _searches(
             yield start, direction, _DEPTH / 2, _LONGEST
 
 
-def _ways_back(coordinates: Coordinates, point: Array, pivots: Array, basis: Array) -> tuple[Array, Array]:
-    """Flat directions that each raise one empty cell, and how far each is from ``_DEPTH``."""
-    rivals, moves, gaps = coordinates.rivals, [], []
+def _ways_back(
+    coordinates: Coordinates, point: Array, pivots: Array, basis: Array
+) -> tuple[Array, Array, Array]:
+    """Flat directions that each raise one empty cell, how far each is from ``_DEPTH``, and a number that the
+    cuts on one side of one law share."""
+    rivals, found = coordinates.rivals, []
     own, reference = log_odds_against_likeliest(coordinates.log_odds(point), rivals)
     plain_own, plain_reference = log_odds_against_likeliest(point, rivals)
     low, high = coordinates.from_log_odds(np.array([-_DEPTH, _DEPTH]))
     columns = np.flatnonzero(pivots < len(rivals))
     for column in columns[own[pivots[columns]] < -FAR]:
-        moves.append(basis[:, column])
-        gaps.append(low - plain_own[pivots[column]])
+        found.append((basis[:, column], low - plain_own[pivots[column]], pivots[column], 1))
     columns = columns[reference[pivots[columns]] < -FAR]
     for law in np.unique(rivals[pivots[columns]]):
         members = columns[rivals[pivots[columns]] == law]
-        moves.append(-basis[:, members].sum(axis=1))
-        gaps.append(-high - plain_reference[pivots[members[0]]])
-    return np.reshape(moves, (len(moves), len(point))), np.array(gaps)
+        found.append(
+            (
+                -basis[:, members].sum(axis=1),
+                -high - plain_reference[pivots[members[0]]],
+                pivots[members[0]],
+                -1,
+            )
+        )
+    moves = np.reshape([item[0] for item in found], (len(found), len(point)))
+    gaps = np.array([item[1] for item in found], dtype=float)
+    at = np.array([item[2] for item in found], dtype=int)
+    signs = np.array([item[3] for item in found], dtype=int)
+    if coordinates.latent is None or coordinates.laws is None:
+        return moves, gaps, np.arange(len(found))
+    in_order = 1e-3 * signs * at / len(point)  # Equal cuts would cross by rounding.
+    return moves, gaps + in_order, signs * (1 + coordinates.laws[coordinates.pivots[at]])

@@ -61,8 +61,8 @@ class Coordinates:
 
     @property
     def rivals(self) -> Array:
-        """``laws`` for each ``z``."""
-        return self.pivots if self.laws is None else self.laws[self.pivots]
+        """``laws`` for each ``z``. Cuts on a latent scale are no odds against each other."""
+        return self.pivots if self.laws is None or self.latent is not None else self.laws[self.pivots]
 
     def log_odds(self, z: Array) -> Array:
         """On this scale, one threshold tells whether any link is near its boundary."""

@@ -151,7 +151,7 @@ def _swapped_modes(
 def all_modes(integrand: Integrand, theta: Array, known: Modes, floor: float) -> tuple[list[Modes], Array]:
     """Every group's peaks, heaviest first, and how many of them matter. The rest of the list is padding."""
     found = [known]
-    for dimension in np.flatnonzero(integrand.multimodal):
+    for dimension in np.flatnonzero(integrand.multimodal).tolist():
         for offset in (-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0):
             centre = known.centre.copy()
             centre[:, dimension] = offset

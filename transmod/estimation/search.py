@@ -146,7 +146,9 @@ class Search:
     def _screen(self, point: Array) -> Array | None:
         """Where Hessians are costly, take EM steps first, and drop a start that stays far behind the best."""
         if self._pass_cost * self.coordinates.size < _COSTLY:
-            return point
+            # Newton's steps crawl along the narrow ridge of strongly correlated columns, which EM follows.
+            joint = any(item.family.location and item.y.ndim > 1 for item in self.starts.tracks.emissions)
+            return self.starts.improved(point, 100, 1e-3)[0] if joint else point
         point, value, gain = self.starts.improved(point, 15)
         self._screened = max(self._screened, value)
         self._work += 15 * 10 * self._pass_cost

@@ -259,7 +259,7 @@ class Starts:
             ).point
         return point
 
-    def improved(self, point: Array, n_steps: int) -> tuple[Array, float, float]:
+    def improved(self, point: Array, n_steps: int, least_gain: float = 0.3) -> tuple[Array, float, float]:
         """Rough EM steps, which cost a small part of a Hessian, with their last value and gain."""
         tracks, best, value, gain = self.tracks, point, -np.inf, 0.0
         for _ in range(n_steps):
@@ -269,7 +269,7 @@ class Starts:
             if not found > value:
                 break
             best, value, gain = point, found, found - value
-            if gain < 0.3:
+            if gain < least_gain:
                 break
             point = self.from_shares(shares + 1e-12, 0, moves)
         return best, value, gain

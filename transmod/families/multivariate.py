@@ -127,9 +127,9 @@ class MultivariateGaussian(Family):
         seen = patterns.T[:, :, None]
         root = root * seen
         stand_ins = np.broadcast_to(np.eye(size) * ~seen, root.shape)
-        lower = np.linalg.qr(np.concatenate([root, stand_ins], axis=-1).swapaxes(-1, -2), mode="r").swapaxes(
-            -1, -2
-        )
+        lower = np.asarray(
+            np.linalg.qr(np.concatenate([root, stand_ins], axis=-1).swapaxes(-1, -2), mode="r")
+        ).swapaxes(-1, -2)
         diagonal = np.abs(np.diagonal(lower, axis1=-2, axis2=-1))
         is_proper = (np.isfinite(diagonal) & (diagonal > 1e-150)).all(axis=-1)
         whitener = np.linalg.inv(np.where(is_proper[..., None, None], lower, np.eye(size))) * seen.swapaxes(
@@ -140,7 +140,7 @@ class MultivariateGaussian(Family):
             """From (..., pattern, a, b) to (a, b, ..., row)."""
             return np.moveaxis(matrices, (-2, -1), (0, 1))[..., index]
 
-        def times(matrices: Array, vectors: Sequence[Array]) -> list[Array]:
+        def times(matrices: Array, vectors: Sequence[Array]) -> list[Any]:
             return [
                 sum(entry * vector for entry, vector in zip(row, vectors, strict=True))
                 for row in by_row(matrices)

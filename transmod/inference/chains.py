@@ -99,10 +99,14 @@ def crossed(*levels: pd.Index) -> pd.MultiIndex:
 
 
 def distinct_names(names: list[Any]) -> list[Any]:
-    """Our index levels come after the caller's, so they are the ones to yield."""
+    """Our index levels come after the caller's, so they are the ones to yield. None may be a column's."""
     found: list[Any] = []
     for name in names:
-        found.append(unused_name(name, found) if isinstance(name, str) else name)
+        found.append(
+            unused_name(name, [*found, "estimate", "se", "lower", "upper", "pvalue"])
+            if isinstance(name, str)
+            else name
+        )
     return found
 
 

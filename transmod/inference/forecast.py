@@ -79,9 +79,15 @@ def forecast(
             table = pd.DataFrame((_simulated if by_simulation else _exact)(model, point, rows, steps, alpha))
         else:
             table = pd.DataFrame(observed.predicted(model, point)[rows], columns=model.states)
-    _explain_unknown(model, rows[table.isna().any(axis=1)])
+    _explain_unknown(model, rows[_is_unknown(model, table)])
     step = pd.RangeIndex(1, steps + 1, name=columns.unused_name("step", table.columns))
     return table.set_axis(chains.crossed(past.labels, step))
+
+
+def _is_unknown(model: Any, table: pd.DataFrame) -> Any:
+    """Mark the rows that have a NaN, other than those of the absorbed, who may have no response."""
+    ended = table.iloc[:, : len(model.states)].to_numpy() @ model.space.absorbing > 1 - 1e-9
+    return table.isna().any(axis=1) & ~ended
 
 
 def _explain_unknown(model: "PanelModel", rows: Array) -> None:
@@ -157,7 +163,7 @@ def _extended(model: "PanelModel", past: Panel, steps: int, at: scenarios.At, pa
         unknown = columns.is_missing(found) & (ahead < steps - lags.get(name, steps))
         if unknown.any() and course.kind in ("shared", "own"):
             raise NoAnswerError(
-                f"{name!r} changes within groups, so its future is unknown. Give it in at= or path=."
+                f"{name!r} changes over time, so its future is unknown. Give it in at= or path=."
             )
         return found
 
@@ -195,7 +201,13 @@ def _exact(model: "HMMPooled", params: Array, rows: Array, steps: int, alpha: fl
             )
             result[keep] = np.concatenate(
                 [
-                    _quantile(emission, natural, found.joint[..., keep], trials, level)
+                    _quantile(
+                        emission,
+                        natural,
+                        hidden.showing(model, model.responses[number], found)[..., keep],
+                        trials,
+                        level,
+                    )
                     for level in (alpha / 2, 1 - alpha / 2)
                 ]
             ).T
@@ -272,18 +284,18 @@ def _simulated(model: "HMMPooled", params: Array, rows: Array, steps: int, alpha
 
         piece: dict[Any, Array] = {state: by_draw(states == state).mean(axis=0) for state in model.states}
         for response, table in zip(model.responses, drawn, strict=True):
+            shows = by_draw(~model.silent(response)[states])
             for column, name in enumerate(hidden.prediction_columns(response)):
                 if isinstance(response.family, Categorical):
-                    piece[name] = by_draw(table[0] == column).mean(axis=0)
+                    piece[name] = (by_draw(table[0] == column) * shows).sum(axis=0) / shows.sum(axis=0)
                     continue
                 values = by_draw(table[column])
-                piece[name] = (
-                    np.angle(np.exp(1j * values).mean(axis=0))
-                    if response.family.circular
-                    else values.mean(axis=0)
-                )
-                piece[f"{name}.lower"], piece[f"{name}.upper"] = np.quantile(
-                    values, [alpha / 2, 1 - alpha / 2], axis=0, method="inverted_cdf"
-                )
+                mean = (np.exp(1j * values) if response.family.circular else values).sum(
+                    axis=0, where=shows
+                ) / shows.sum(axis=0)
+                piece[name] = np.angle(mean) if response.family.circular else mean
+                ordered = np.sort(np.where(shows, values, np.nan), axis=0)
+                ranks = np.ceil(np.outer([alpha / 2, 1 - alpha / 2], shows.sum(axis=0))).astype(int) - 1
+                piece[f"{name}.lower"], piece[f"{name}.upper"] = np.take_along_axis(ordered, ranks, axis=0)
         pieces.append(piece)
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

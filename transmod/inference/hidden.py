@@ -151,13 +151,18 @@ def _natural(found: Pass, emission: Emission) -> list[Array]:
     return emission.family.natural(emission.eta(found.w, found.shift, found.tracks.row_group))
 
 
-def _mixed(found: Pass, values: Array) -> Array:
+def showing(model: "HMMPooled", response: "Response", found: Pass) -> Array:
+    """The (state, node, row) probabilities given that the response exists. NaN if it cannot."""
+    silent = model.silent(response)
+    if not silent.any():
+        return found.joint
+    joint = found.joint * ~silent[:, None, None]
+    return np.asarray(joint / joint.sum(axis=(0, 1)))
+
+
+def _mixed(joint: Array, values: Array) -> Array:
     """Average (..., state, node, row) values, giving (..., row)."""
-    return np.asarray((found.joint * values).sum(axis=(-3, -2)))
-
-
-def mixture_cdf(found: Pass, emission: Emission, y: Array) -> Array:
-    return np.atleast_2d(_mixed(found, emission.family.cdf(y, *_natural(found, emission))))
+    return np.asarray((joint * values).sum(axis=(-3, -2)))
 
 
 def centres(model: "HMMPooled", response: "Response") -> Array:
@@ -177,18 +182,22 @@ def predicted(model: "HMMPooled", params: Array, nodes: filtering.Nodes = None) 
     def means(found: Pass) -> Array:
         columns = []
         for response, emission in zip(model.responses, found.tracks.emissions, strict=True):
-            family, natural = emission.family, _natural(found, emission)
+            family, natural, joint = (
+                emission.family,
+                _natural(found, emission),
+                showing(model, response, found),
+            )
             if isinstance(family, Categorical):
-                columns.append(_mixed(found, np.array(natural)))
+                columns.append(_mixed(joint, np.array(natural)))
             elif family.circular:
-                columns.append(wrap(np.angle(_mixed(found, family.resultant(*natural))))[None])
+                columns.append(wrap(np.angle(_mixed(joint, family.resultant(*natural))))[None])
             elif isinstance(family, Binomial):
                 columns.append(
-                    _mixed(found, natural[0])[None] * response.trials(model.sample.values)[found.tracks.rows]
+                    _mixed(joint, natural[0])[None] * response.trials(model.sample.values)[found.tracks.rows]
                 )
             else:
                 columns.append(
-                    np.atleast_2d(_mixed(found, family.mean(*natural))) + centres(model, response)[:, None]
+                    np.atleast_2d(_mixed(joint, family.mean(*natural))) + centres(model, response)[:, None]
                 )
         return np.concatenate(columns).T
 
@@ -207,11 +216,16 @@ def pseudo_residuals(results: "HMMPooledResults", data: Any = None, *, rng: Any 
 
     def sides(found: Pass) -> Array:
         lower, upper = [], []
-        for emission in found.tracks.emissions:
-            upper.append(mixture_cdf(found, emission, emission.y))
+        for response, emission in zip(model.responses, found.tracks.emissions, strict=True):
+            joint, natural = showing(model, response, found), _natural(found, emission)
+            upper.append(np.atleast_2d(_mixed(joint, emission.family.cdf(emission.y, *natural))))
             atoms, below = emission.family.atoms(emission.y), emission.y.copy()
             np.atleast_2d(below)[0] -= 0.5 * atoms
-            lower.append(mixture_cdf(found, emission, below) if atoms.any() else upper[-1])
+            lower.append(
+                np.atleast_2d(_mixed(joint, emission.family.cdf(below, *natural)))
+                if atoms.any()
+                else upper[-1]
+            )
         return np.concatenate([*lower, *upper]).T
 
     lower, upper = np.hsplit(filtering.by_row(model, results.estimate.point, "predicted", sides), 2)

@@ -85,6 +85,9 @@ def draw_columns(
         for name, code, column in zip(response.names, response.codes, values, strict=True):
             numbers = response.numbers(code, response_column(sample.values, code)).copy()
             unseen = np.isnan(numbers[rows.rows]) & (keep_missing | (panel.source[rows.rows] < 0))
+            if rows.known is not None:  # A response is missing for the simulated dead, not for the real ones.
+                silent = model.silent(response)
+                unseen = (unseen & ~np.isin(rows.known, np.flatnonzero(silent))) | silent[states]
             numbers[rows.rows] = np.where(unseen & ~reveals, np.nan, column)
             numbers = np.append(numbers, np.nan)[shown]
             whole = response.family.discrete and not np.isnan(numbers).any()
@@ -104,8 +107,15 @@ def _revealed(model: "HMMPooled", states: Array, known: Array) -> Array:
     known."""
     seen = np.unique(known[(known >= 0) & (known < model.k_states)])
     if len(seen) and model.space.absorbing[seen].all():
+        # Where the real subject had died, a living one takes the widest label that the data use for its
+        # state.
+        labels = np.unique(known[known >= model.k_states])
+        sizes = model.space.allowed[labels] * model.space.allowed[labels].sum(axis=1, keepdims=True)
+        instead = np.append(-1, labels)[np.vstack([np.zeros(model.k_states), sizes]).argmax(axis=0)]
         return np.where(
-            np.isin(states, seen), states, np.where(model.space.allowed[known, states], known, -1)
+            np.isin(states, seen),
+            states,
+            np.where(model.space.allowed[known, states], known, instead[states]),
         )
     return np.where(model.space.allowed[known, states], known, states)
 

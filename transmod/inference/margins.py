@@ -1,6 +1,6 @@
 """The marginal effects of the covariates on each move."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,11 @@ from transmod.inference.uncertainty import Answer, Intervals, OfParams, tabulate
 if TYPE_CHECKING:
     from transmod.models.results import PanelResults
 
-_TYPICAL = {"mean": np.mean, "median": np.median, "zero": lambda values: 0.0}
+_TYPICAL: dict[str, Callable[[Array], Any]] = {
+    "mean": np.mean,
+    "median": np.median,
+    "zero": lambda values: 0.0,
+}
 _MOST_LEVELS = 30
 """A term that is a staircase with more steps than this is not reported step by step."""
 _JUMP = 50.0
@@ -76,7 +80,22 @@ class _Margins:
     results: "PanelResults"
     at: At
     as_observed: bool
-    is_pooled: bool
+    typical: str | None
+    """Which typical value the design takes, if the rows are not averaged over."""
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.typical is not None
+
+    def pool(self, design: Array, share: Array) -> Array:
+        """One typical row of a design that has its rows on the last axis."""
+        if self.typical == "mean":
+            return np.asarray(design @ share)
+        if self.typical == "zero":
+            return np.where(np.ptp(design, axis=-1) > 0, 0, design[..., 0])
+        order = np.argsort(design, axis=-1)
+        middle = np.argmax(np.cumsum(share[order], axis=-1) >= 0.5, axis=-1)[..., None]
+        return np.take_along_axis(design, np.take_along_axis(order, middle, axis=-1), axis=-1)[..., 0]
 
     @classmethod
     def read(cls, results: "PanelResults", at: Any) -> "_Margins":
@@ -84,9 +103,9 @@ class _Margins:
         if not isinstance(at, str):
             given = scenarios.read_setting(at)
             scenarios.check_keys(model, given, "at")
-            return cls(results, given, as_observed=False, is_pooled=False)
+            return cls(results, given, as_observed=False, typical=None)
         check_choice("at", at, ["overall", *_TYPICAL])
-        margins = cls(results, {}, as_observed=bool(model.lags), is_pooled=at != "overall")
+        margins = cls(results, {}, as_observed=bool(model.lags), typical=None if at == "overall" else at)
         if margins.is_pooled:
             counts = model.sample.weights.frequency[model.sample.panel.group[model.sample.moves]]
             for item in scenarios.covariates(model, ["transition"]):
@@ -115,6 +134,16 @@ class _Margins:
         coded = any(factor.takes_labels and factor.code in levels for factor in self.factors(variable.column))
         return (coded and variable.kind == "value") or not isinstance(self.seen(variable), np.ndarray)
 
+    def is_unbounded(self, name: str) -> bool:
+        """Whether a covariate has an infinite coefficient, and so no slope."""
+        params, codes = self.results.params, {factor.code for factor in self.factors(name)}
+        terms = self.results.model.layout.terms
+        return any(
+            codes & set(terms[label][1].split(":"))
+            for label in params.index[np.isinf(params)]
+            if label in terms
+        )
+
     def answers(self, dummy: bool) -> Iterator[tuple[str, Answer]]:
         model = self.results.model
         if self.as_observed:
@@ -123,7 +152,9 @@ class _Margins:
         for name, variable in {item.column: item for item in variables if item.kind == "value"}.items():
             scenarios.check_keys(model, {name: None}, "get_margeff")
             seen, own = self.seen(variable), [item for item in variables if item[:2] == (name, "value")]
-            if self.is_category(variable) or (dummy and np.isin(seen, (0, 1)).all()):
+            if self.is_category(variable) or (
+                (dummy or self.is_unbounded(name)) and np.isin(seen, (0, 1)).all()
+            ):
                 yield from self._changes(name, own, columns.used_levels(columns.as_levels(seen)))
                 continue
             step, smooth = 1e-4 * (seen.std() or 1), False
@@ -148,7 +179,7 @@ class _Margins:
             levels = list(model.designs["transition"].learned["levels"][factor.code])
         else:
             up, down = (factor.evaluate(_shifted(values, own, by), len(rows)) for by in (step, -step))
-            if ((up != here) & (down != here)).any():
+            if np.any((up != here) & (down != here)):
                 return None
             levels = [columns.plain(level) for level in np.unique(here)]
         if len(levels) > _MOST_LEVELS or any(item in model.lags for item in factor.variables):
@@ -187,7 +218,7 @@ class _Margins:
             if model.space.depth == 1
             else f"lags({model.endog_names}, {model.space.depth})"
         )
-        for number, history in list(enumerate(np.flatnonzero(model.space.possible)))[1:]:
+        for number, history in list(enumerate(np.flatnonzero(model.space.possible).tolist()))[1:]:
             yield f"{label}[{model.space.history_name(history)}]", from_history(number).minus(from_history(0))
 
     def _slope(self, own: list[Variable], step: float) -> Answer:
@@ -227,8 +258,12 @@ class _Margins:
         observed = rows.extras["history"] if self.as_observed else np.zeros(len(rows), dtype=int)
         if self.is_pooled:
             design, share = self._design(values, len(rows)), rows.weights / rows.weights.sum()
-            by_history = chains.on_design(model, (design @ share)[..., None], np.zeros(1, dtype=int), nodes)
-            typical = share @ design[np.minimum(observed, len(design) - 1), :, np.arange(len(rows))]
+            by_history = chains.on_design(
+                model, self.pool(design, share)[..., None], np.zeros(1, dtype=int), nodes
+            )
+            typical = self.pool(
+                design[np.minimum(observed, len(design) - 1), :, np.arange(len(rows))].T, share
+            )
             pooled = chains.on_design(model, typical[None, :, None], np.zeros(1, dtype=int), nodes)
         else:
             by_history = chains.transitions(model, values, len(rows), nodes)

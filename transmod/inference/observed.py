@@ -156,7 +156,7 @@ def _counted_rows(results: "MarkovLogitResults") -> tuple["MarkovLogit", Array, 
     with np.errstate(all="ignore"):
         probs, rows = predicted(model, results.estimate.point), model.rows
         allowed = model.space.allowed[rows.codes]
-        allowed[np.ix_(np.flatnonzero(rows.living), model.space.exact)] = False
+        allowed[np.outer(rows.living, model.space.is_exact)] = False
         shares = np.where(allowed.sum(axis=1, keepdims=True) > 1, probs * allowed, allowed)
         shares /= shares.sum(axis=1, keepdims=True)
     kept = np.flatnonzero(

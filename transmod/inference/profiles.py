@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from transmod.arrays import Array
-from transmod.estimation.boundary import allowed_fall, profile_points
+from transmod.estimation.boundary import profile_points
 from transmod.estimation.mixed import marginal_at
 
 if TYPE_CHECKING:
@@ -17,10 +17,12 @@ def boundary_points(results: "PanelResults", critical: float) -> Array:
     model, estimate, coordinates = results.model, results.estimate, results.coordinates
     point = coordinates.z(model.working(estimate.point))
     drift = point - coordinates.z(model.working(estimate.point - estimate.drift))
+    shown = estimate.shown[: len(coordinates.jacobian)]
+    infinite = (-np.sign(shown)[:, None] * coordinates.jacobian)[np.isinf(shown)]
     with np.errstate(all="ignore"):
         if not model.layout.random:
             objective, none = coordinates.objective(model.total), np.zeros(len(point), dtype=bool)
-            found = profile_points(objective, coordinates, point, drift, none, critical)
+            found = profile_points(objective, coordinates, point, drift, infinite, none, critical)
             return np.asarray(estimate.point + (found - point) @ coordinates.jacobian.T)
         integrand = model.integrand(coordinates)
         theta = integrand.theta(
@@ -32,7 +34,13 @@ def boundary_points(results: "PanelResults", critical: float) -> Array:
         )
         marginal = marginal_at(integrand, theta, results.settings["n_quad"])
         found = profile_points(
-            marginal, coordinates, theta, np.append(drift, np.zeros(len(effect))), vanished, critical
+            marginal,
+            coordinates,
+            theta,
+            np.pad(drift, (0, len(effect))),
+            np.pad(infinite, ((0, 0), (0, len(effect)))),
+            vanished,
+            critical,
         )
         return np.reshape([integrand.params(item) for item in found], (len(found), len(estimate.point)))
 
@@ -42,10 +50,5 @@ def open_limits(results: "PanelResults", alpha: float) -> Array:
     estimate, (points, stretch) = results.estimate, results.boundary(alpha)
     side = -np.sign(estimate.drift)
     reached = (points * side).max(axis=0, initial=-np.inf) + np.log(stretch)
-    # The allowed fall is shared between the empty cell and the finite part of the coefficient.
-    share, fall = np.linspace(0.02, 1, 50)[:, None], allowed_fall(results.reference.critical(alpha))
-    gain = (np.log(share) + np.linalg.norm(estimate.root, axis=1) * np.sqrt(2 * fall * (1 - share))).max(
-        axis=0
-    )
     came_back = reached > estimate.point * side + np.abs(estimate.drift)
-    return np.where(came_back, (reached + gain) * side, np.nan)
+    return np.where(came_back, reached * side, np.nan)

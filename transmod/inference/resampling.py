@@ -85,6 +85,8 @@ class Bootstrap:
     _reach: Array | None = None
     """How far below and above its estimate an empty cell, which is empty in every replicate, lets it go."""
     _reference: Reference = field(default_factory=Reference)
+    _fit_limits: Callable[[float], pd.DataFrame] | None = None
+    """The fit's own intervals, for parameters that are infinite in it and so in every replicate."""
 
     @property
     def bse(self) -> pd.Series:
@@ -111,6 +113,8 @@ class Bootstrap:
                     limits,
                     self._reach * allowed_fall(critical) / allowed_fall(self._reference.critical(ALPHA)),
                 )
+        if self._fit_limits is not None:
+            limits = np.where(np.isinf(value), self._fit_limits(alpha).to_numpy().T, limits)
         return pd.DataFrame({"lower": limits[0], "upper": limits[1]}, self.params.columns)
 
     def summary_frame(self, alpha: float = 0.05) -> Table:
@@ -195,9 +199,10 @@ def bootstrap(
             stacklevel=2,
         )
     replicates = pd.DataFrame(found, columns=original.index, dtype=float)
+    limits = results.conf_int if statistic is None and np.isinf(original).any() else None
     reference = results.reference if results.record["n_clusters"] and clusters else Reference()
     return Bootstrap(
-        original, replicates, n_boot - len(found), _boundary_reach(results, statistic), reference
+        original, replicates, n_boot - len(found), _boundary_reach(results, statistic), reference, limits
     )
 
 

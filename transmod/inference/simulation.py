@@ -59,7 +59,7 @@ def simulated_frame(
     ):
         theirs = like.panel.frame[extra]
         frame = (
-            frame.assign(**{name: theirs[name].array for name in extra})
+            frame.assign(**{str(name): theirs[name].array for name in extra})
             if len(frame) == len(theirs)
             else frame.join(theirs)
         )

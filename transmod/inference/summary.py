@@ -10,7 +10,7 @@ from transmod.checks import LIMITS
 from transmod.data.clock import describe_step
 from transmod.errors import NoAnswerError
 from transmod.inference import quantities
-from transmod.inference.uncertainty import Intervals
+from transmod.inference.uncertainty import Intervals, check_alpha
 from transmod.report import Section, Summary, Summary2
 
 if TYPE_CHECKING:
@@ -46,6 +46,10 @@ def _facts(results: "PanelResults") -> list[list[str]]:
     if model.options["time"] is not None:
         inferred = ", inferred" if model.options["step"] is None else ""
         facts["Step"] = f"{describe_step(model.learned['clock'])} ({model.options['time']}{inferred})"
+    if moving := [
+        f"{name}: {course.describe()}" for name, course in model.courses.items() if course.kind != "constant"
+    ]:
+        facts["Over time"] = _listed(moving, 6)
     facts["No. Observations"] = f"{results.nobs:,}"
     unused = sum(record["unused"].values())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in record["unused"].items())
@@ -208,6 +212,7 @@ def _contents(
     xname: Sequence[str] | None,
     float_format: str | None = None,
 ) -> tuple[list[Section], list[str], list[pd.DataFrame]]:
+    check_alpha(alpha)
     facts, (tables, notes) = _facts(results), _tables(results, alpha, xname)
     if yname is not None:
         facts.insert(0, ["Dep. Variable:", str(yname)])

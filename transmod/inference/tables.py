@@ -87,7 +87,8 @@ class LRTest(tuple[float, float, int]):
         """The test as a table of one row."""
         details = {name: value for name, value in vars(self).items() if name != "n_failed" or value}
         return pd.DataFrame(
-            {"statistic": self.statistic, "df": self.df, "pvalue": self.pvalue, **details}, ["LR test"]
+            {"statistic": self.statistic, "df": self.df, "pvalue": self.pvalue, **details},
+            ["Wald test" if self.method == "Wald" else "LR test"],
         )
 
     def __repr__(self) -> str:

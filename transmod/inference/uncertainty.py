@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -77,8 +78,10 @@ class Intervals:
         return found
 
 
-def check_alpha(alpha: float) -> None:
-    if not 0 < alpha < 1:
+def check_alpha(alpha: Any) -> None:
+    if not isinstance(alpha, Real):
+        raise ValueError(f"alpha must be a number, not {alpha!r}. Give the other arguments by name.")
+    if not 0 < float(alpha) < 1:
         raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for a 95% interval, not {alpha!r}.")
 
 
@@ -239,7 +242,7 @@ def tabulate(results: "PanelResults", answer: Answer, intervals: Intervals, test
                 np.isinf(here), ends, widened(value, np.where(on_boundary, value, limits), reach)
             )
             # A cell that no way back has moved could be anything, for all that is known.
-            unbounded = on_boundary & (reach.max(axis=0) < 1e-12)
+            unbounded = on_boundary & (reach.max(axis=0) < 1e-8)
             bounds = np.array(np.broadcast_arrays(answer.low, answer.high, value)[:2])
             limits = np.where(unbounded, bounds, np.clip(limits, *bounds))
             if tested and intervals.alpha != ALPHA:

@@ -18,6 +18,7 @@ from transmod.components.sample import (
     restrict,
     warn_of_cut_rows,
 )
+from transmod.components.states import allows_any
 from transmod.data import columns
 from transmod.data.design import Design, Rows
 from transmod.data.panel import Panel
@@ -97,7 +98,7 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
     compared = restrict(panel, model.only, "steps")
     if any(item.kind != "value" for item in model.variables):
         with_history = values.present(item for item in lagged if item.kind == "value")
-        values.enter_at(in_time & with_history, model.held_back)
+        values.enter_at(in_time & with_history & (has_response | ~has_response.any()), model.held_back)
         values.held_back = values.held_back | ~compared
     name = model.options["known_states"]
     known = None if name is None else model.space.codes(name, panel.observed(name), panel)
@@ -139,6 +140,16 @@ def read_rows(model: "HMMPooled", panel: Panel) -> tuple[Sample, HiddenRows]:
             later = after_first_run(panel, observed, observed)[1]
             observed, cut = observed & ~later, cut | later
         usable[response.name] = observed
+        if model.is_new and known is not None:
+            shown, seen = (np.isin(np.arange(len(model.space)), known[marks]) for marks in (present, given))
+            model.learned.setdefault("silent", {})[response.name] = model.space.absorbing & seen & ~shown
+        if model.held_back and (
+            count := np.count_nonzero(present & inside & ~complete & ~values.panel.before_first(observed))
+        ):
+            notes.append(
+                f"{response.name} is not modelled in {count:,} rows that lack a lag, so they say nothing of "
+                "the state."
+            )
         notes += filled_terms_note(
             values, [x for item in response.designs.values() for x in item.variables], observed
         )
@@ -288,14 +299,14 @@ def _living(
     for response, (y, present) in zip(model.responses, responses, strict=True):
         if isinstance(response.family, Categorical):
             allowed[present] &= response.family.mask[y[present].astype(int)]
-    ended = ~allowed[:, ~space.absorbing].any(axis=1)
+    ended = ~allows_any(allowed, ~space.absorbing)
     if model.options["exact"] is None and not model.every_row:
         entries = ended & np.roll(panel.before_first(ended) & ~has_data & ~panel.before_first(has_data), 1)
         if len(rows := np.flatnonzero(entries & ~changes(panel.group))):
             raise space.undated_entry(int(np.argmax(allowed[rows[0]])), panel.describe(rows[0]), len(rows))
     if not space.exact:
         return None
-    entered = ~np.delete(allowed, space.exact, axis=1).any(axis=1)
+    entered = ~allows_any(allowed, ~space.is_exact)
     if model.is_new and not entered.any():
         raise ValueError("exact needs rows that show the entry, through known_states= or an emission mask.")
     return np.asarray(panel.before_first(entered) & panel.up_to_last(has_data))

@@ -61,7 +61,7 @@ def sources(model: "HMMPooled") -> Sequence[Tracks]:
     )
     if rows.living is not None:
         allowed = np.zeros((model.k_states, len(index))) if allowed is None else allowed
-        allowed[np.ix_(model.space.exact, np.flatnonzero(rows.living))] = -np.inf
+        allowed[np.outer(model.space.is_exact, rows.living)] = -np.inf
     group = sample.units.of_group[sample.panel.group[rows.rows[heads]]]
     emissions = [_emission(model, number) for number in range(len(model.responses))]
     tracks = Tracks(

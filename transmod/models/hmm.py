@@ -221,6 +221,12 @@ class HMMPooled(PanelModel):
         lagged = any(item.kind == "value" for item in found)
         return found if lagged and any(design.formula.random for design in designs) else []
 
+    def silent(self, response: Response) -> Array:
+        """Mark the absorbing states in which a response is never measured, as in the dead."""
+        return np.asarray(
+            self.learned.get("silent", {}).get(response.name, np.zeros(self.k_states, dtype=bool))
+        )
+
     def _check_first_states(self) -> None:
         super()._check_first_states()
         for response in self.responses if self.options["initial"] != "conditional" else []:

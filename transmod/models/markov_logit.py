@@ -380,9 +380,6 @@ class MarkovLogit(PanelModel):
             *(a + b for a, b in zip(self.counts.total(w, order), self._tracks.total(w, order), strict=True))
         )
 
-    def laws(self) -> Array:
-        return np.arange(self.n_working) if self.is_ordinal else super().laws()
-
     def history_design(self, values: Values, n_rows: int) -> tuple[Array, Array]:
         space, design = self.space, self.designs["transition"]
         examples, index = design.distinct(values, n_rows, skip=self.lags)

@@ -47,6 +47,13 @@ def _from_arrays(model: "PanelModel", data: Any) -> pd.DataFrame:
                 f"each observation. Pass a mapping with {', '.join(role for role in roles if roles[role])}, "
                 "and groups and time if there are any."
             )
+        if any(isinstance(name, str) for name in table.columns) and set(table.columns) & set(names):
+            if set(table.columns) != set(names):
+                raise ValueError(f"{role} has the columns {list(table.columns)}, where the fit had {names}.")
+            table = table[names]
+        is_labelled = all(isinstance(given.get(key), pd.Series | pd.DataFrame) for key in (role, "endog"))
+        if is_labelled and not table.index.equals(frame.index):
+            raise ValueError(f"The index of {role} differs from that of endog. Align them first.")
         for name, (_, values) in zip(names, table.items(), strict=True):
             frame[name] = values.array
     fitted = model.panel.frame if model.has_data else None

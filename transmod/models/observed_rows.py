@@ -19,7 +19,7 @@ from transmod.components.sample import (
     restrict,
     warn_of_cut_rows,
 )
-from transmod.components.states import StateSpace
+from transmod.components.states import StateSpace, allows_any
 from transmod.data import columns
 from transmod.data.clock import describe_step
 from transmod.data.design import Rows
@@ -101,7 +101,13 @@ def history_values(
 
 def followed(model: "MarkovLogit", panel: Panel) -> Array:
     codes = model.space.codes(model.outcome, model.outcome_values(panel), panel)
-    return np.asarray((codes >= 0) & ~_absorbed(model.space, panel, codes))
+    return np.asarray(
+        (codes >= 0) & ~_absorbed(model.space, panel, codes) & ~_is_absorbing(model.space, codes)
+    )
+
+
+def _is_absorbing(space: StateSpace, codes: Array) -> Array:
+    return np.isin(codes, np.flatnonzero(space.absorbing))
 
 
 def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]:
@@ -123,7 +129,7 @@ def read_rows(model: "MarkovLogit", panel: Panel) -> tuple[Sample, ObservedRows]
     compared, informative = restrict(panel, model.only, "moves"), (codes >= 0) & ~absorbed
     living = _living(model, panel, codes, absorbed)
     if space.absorbing.any() and not model.every_row:
-        _check_entries(model, values, covariates, complete & ~absorbed & ~present, codes, living)
+        _check_entries(model, values, covariates, present, complete & ~absorbed & ~present, codes, living)
 
     has_gaps = sums and bool(
         (~known & ~absorbed).any()
@@ -241,8 +247,16 @@ def _read_states(model: "MarkovLogit", panel: Panel) -> tuple[Panel, Array, Arra
     codes = space.codes(name, model.outcome_values(panel), panel)
     _check_moves(space, name, panel, codes)
     absorbed = _absorbed(space, panel, codes)
-    if model.gaps == "sum" and ((absent := panel.absent_steps() * ~absorbed).any() or codes.min() < 0):
-        panel, given = panel.filled(absent, codes < 0, model.filler), codes
+    absent, blank = np.zeros(len(panel), dtype=int), np.zeros(len(panel), dtype=bool)
+    if model.gaps == "sum":
+        absent, blank = panel.absent_steps() * ~absorbed, codes < 0
+    if space.absorbing.any() and model.options["infer_covariates"] and model.options["missing"] != "raise":
+        # Nothing is measured at a death, but its sex and age are known.
+        entries = np.flatnonzero(_is_absorbing(space, codes) & ~absorbed)
+        for item in (item for item in model.variables if item.kind == "value" and item.steps == 0):
+            blank[entries] |= columns.is_missing(panel.column(item.column).take(entries))
+    if absent.any() or blank.any():
+        panel, given = panel.filled(absent, blank, model.filler), codes
         codes = np.full(len(panel), -1)
         codes[panel.source >= 0] = given
         absorbed = _absorbed(space, panel, codes)
@@ -264,22 +278,19 @@ def _living(model: "MarkovLogit", panel: Panel, codes: Array, absorbed: Array) -
     seen = codes >= 0
     inside = ~panel.before_first(seen) & ~absorbed
     if options["exact"] is None and options["gaps"] is None and not model.every_row:
-        rows = np.flatnonzero(seen & ~absorbed & ~changes(panel.group))
-        rows = rows[~(space.allowed & ~space.absorbing).any(axis=1)[codes[rows]] & inside[rows - 1]]
+        may_go_on = allows_any(space.allowed, ~space.absorbing)
+        rows = np.flatnonzero(
+            seen & ~may_go_on[codes] & ~absorbed & ~changes(panel.group) & np.roll(inside, 1)
+        )
         before = codes[rows - 1]
-        rows = rows[
-            (space.allowed[before] & space.allowed[codes[rows]]).any(axis=1)
-            & (space.allowed & ~space.absorbing).any(axis=1)[before]
-        ]
+        rows = rows[may_go_on[before] & allows_any(space.allowed[before], space.allowed[codes[rows]])]
         if len(rows):
             raise space.undated_entry(
                 int(np.argmax(space.allowed[codes[rows[0]]])), panel.describe(rows[0]), len(rows)
             )
     if not space.exact:
         return living
-    could_be_either = space.allowed[:, space.exact].any(axis=1) & np.delete(
-        space.allowed, space.exact, 1
-    ).any(axis=1)
+    could_be_either = allows_any(space.allowed, space.is_exact) & allows_any(space.allowed, ~space.is_exact)
     seen_later = np.roll(panel.up_to_last(seen), -1) & ~np.roll(changes(panel.group), -1)
     living = could_be_either[codes] & seen_later & ~absorbed
     if model.gaps == "drop" and ((living & inside).any() or (panel.absent_steps() * ~absorbed).any()):
@@ -327,7 +338,7 @@ def _notes(
 def _absorbed(space: StateSpace, panel: Panel, codes: Array) -> Array:
     if not space.absorbing.any():
         return np.zeros(len(codes), dtype=bool)
-    last = latest(np.isin(codes, np.flatnonzero(space.absorbing)))
+    last = latest(_is_absorbing(space, codes))
     return np.asarray(np.append(-1, last[:-1]) >= panel.starts[panel.group])
 
 
@@ -358,27 +369,33 @@ def _check_entries(
     model: "MarkovLogit",
     values: PanelValues,
     covariates: list[Variable],
+    present: Array,
     lost: Array,
     codes: Array,
     living: Array,
 ) -> None:
     """Refuse to drop most deaths because nothing was measured at them, or to drop only the survivors."""
-    entries = np.append(model.space.absorbing, np.zeros(len(model.space.censored) + 1, dtype=bool))[codes]
-    entries &= ~values.ended & (values.panel.step > 0)
+    entries = _is_absorbing(model.space, codes) & ~values.ended & (values.panel.step > 0)
+    others = (codes >= 0) & ~entries & ~values.ended & (values.panel.step > 0)
     for variable in covariates if model.is_new and lost.any() else []:
         missing = columns.is_missing(values[variable])
-        if count := np.count_nonzero(lost & living & missing & (codes < 0)):
+        if count := int((lost & living & missing & (codes < 0)).sum()):
             raise ValueError(
                 f"{variable} is unknown at {count:,} missed steps. Dropping those, while keeping the dated "
                 f"entries that follow a visit, would bias the fit. Use lag({variable}), or add rows that "
                 "give it there."
             )
-        count = np.count_nonzero(lost & entries & missing & ~np.roll(missing, 1))
-        if count > entries.sum() / 2:
+        had_it = ~np.roll(missing, 1)
+        dropped = had_it & missing & ~present
+        count, total = int((entries & dropped).sum()), max(int((entries & had_it).sum()), 1)
+        rest, n_rest = int((others & dropped).sum()), max(int((others & had_it).sum()), 1)
+        pooled, excess = (count + rest) / (total + n_rest), count / total - rest / n_rest
+        is_clear = abs(excess) > max(0.03, 4 * np.sqrt(pooled * (1 - pooled) * (1 / total + 1 / n_rest)))
+        if count > total / 2 or (is_clear and model.options["missing"] != "complete"):
             raise ValueError(
-                f"{variable} is missing at {count:,} of the {entries.sum():,} entries into an absorbing "
-                "state, but present one row earlier, so dropping those rows would bias the fit. Use "
-                f"lag({variable})."
+                f"{variable} is missing at {count:,} of the {total:,} entries into an absorbing state that "
+                f"have it one row earlier, and in {rest / n_rest:.0%} of the other rows, so dropping those "
+                f"rows would bias the fit. Use lag({variable}), or fill it in."
             )
 
 

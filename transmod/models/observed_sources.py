@@ -70,7 +70,7 @@ def track_sources(model: "MarkovLogit") -> list[Tracks]:
         )
         places[moved], patterns[moved] = rows.summed[members], index[members]
         allowed[:, moved] = np.where(space.allowed[rows.codes[places[moved]]], 0, -np.inf).T
-        allowed[np.ix_(space.exact, np.flatnonzero(moved & rows.living[places]))] = -np.inf
+        allowed[np.outer(space.is_exact, moved & rows.living[places])] = -np.inf
         group = sample.units.of_group[panel.group[heads]]
         whole = Tracks(
             len(space),

@@ -33,6 +33,7 @@ from transmod.inference import (
     wald,
 )
 from transmod.inference.chains import crossed
+from transmod.inference.likelihood_ratio import refusal
 from transmod.inference.tables import Table
 from transmod.inference.uncertainty import (
     Answer,
@@ -207,7 +208,7 @@ class PanelResults(LikelihoodModelResults):  # type: ignore[misc]
     @property
     def llr_pvalue(self) -> float:
         """The chi-squared p-value of ``llr``. NaN where an LR test is not valid, as under cluster errors."""
-        return np.nan if comparison.refusal(self) else float(stats.chi2.sf(self.llr, self.df_model))
+        return np.nan if refusal(self) else float(stats.chi2.sf(self.llr, self.df_model))
 
     @property
     def prsquared(self) -> float:

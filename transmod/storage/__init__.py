@@ -11,7 +11,7 @@ import os
 import pickle
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -141,7 +141,8 @@ def model_state(model: "PanelModel", remove_data: bool = False, also: Any = None
 
 def _kept_without_data(results: "PanelResults") -> dict[str, Any]:
     """What summaries and intervals would otherwise compute from the rows."""
-    model, makers = results.model, {}
+    model = results.model
+    makers: dict[str, Callable[[], Table]] = {}
     if summary.has_matrix(model):
         makers["transition_probs"] = lambda: quantities.matrix_table(results, None, None, Intervals())
         makers["initial_probs"] = results.initial_probs

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.frequencies import to_offset
 
 from transmod.data import columns
 
@@ -24,7 +23,7 @@ def _zone(zone: tzinfo | None) -> str | None:
         return str(name)
     if zone.utcoffset(None) is None:
         return "dateutil/" + str(zone).split("zoneinfo/")[-1].strip("')")
-    return pd.Timestamp(0, tz=zone).isoformat()[-6:]
+    return str(pd.Timestamp(0, tz=zone).isoformat()[-6:])
 
 
 def _column_state(values: Any) -> dict[str, Any]:
@@ -80,19 +79,23 @@ def _timestamp(time: Any, zone: str | None) -> pd.Timestamp:
     return pd.Timestamp(time) if zone is None else pd.Timestamp(time, tz="UTC").tz_convert(zone)
 
 
+def _offset_state(offset: Any) -> list[Any]:
+    options = {name: value for name, value in offset.kwds.items() if name != "calendar"}
+    if offset.normalize:
+        options["normalize"] = True
+    return [type(offset).__name__, offset.n, options]
+
+
 _WRITERS: list[tuple[Any, str, Callable[[Any], list[Any]]]] = [
     (pd.Timestamp, "timestamp", lambda x: [x.to_datetime64(), _zone(x.tz)]),
     (pd.Timedelta, "duration", lambda x: [x.to_timedelta64()]),
     (pd.Period, "period", lambda x: [x.ordinal, x.freqstr]),
     (pd.Interval, "interval", lambda x: [x.left, x.right, x.closed]),
-    (pd.offsets.CustomBusinessDay, "business days", lambda x: [x.n, x.weekmask, list(x.holidays)]),
-    (
-        pd.offsets.BaseOffset,
-        "offset",
-        lambda x: [x.n, x.kwds] if type(x) is pd.DateOffset else [x.freqstr, None],
-    ),
+    (pd.offsets.BaseOffset, "offset", _offset_state),
+    (pd.CategoricalDtype, "categories", lambda x: [x.categories, x.ordered]),
     (pd.Series, "series", lambda x: [frame_state(x.to_frame(0)), x.name]),
-    ((pd.Index, pd.api.extensions.ExtensionArray), "list", lambda x: [list(x)]),
+    (pd.Index, "index", lambda x: [x.tolist()]),
+    (pd.api.extensions.ExtensionArray, "list", lambda x: [list(x)]),
     ((type(pd.NA), type(pd.NaT)), "missing", lambda x: []),
 ]
 _READERS: dict[str, Callable[..., Any]] = {
@@ -100,12 +103,12 @@ _READERS: dict[str, Callable[..., Any]] = {
     "duration": pd.Timedelta,
     "period": lambda ordinal, freq: pd.Period(ordinal=ordinal, freq=freq),
     "interval": pd.Interval,
-    "business days": lambda n, days, holidays: pd.offsets.CustomBusinessDay(
-        n, weekmask=days, holidays=holidays
-    ),
-    "offset": lambda size, parts: to_offset(size) if parts is None else pd.DateOffset(size, **parts),
+    "offset": lambda kind, n, options: getattr(pd.offsets, kind)(n, **options),
+    "categories": pd.CategoricalDtype,
+    "index": pd.Index,
     "series": lambda frame, name: frame_from(frame)[0].rename(name),
     "list": list,
+    "dict": dict,
     "array": lambda items: np.array(items, dtype=object),
     "missing": lambda: None,
 }
@@ -132,6 +135,6 @@ def to_plain(value: Any) -> Any:
 def from_plain(value: Any) -> Any:
     if type(value) is dict:
         if _TAG in value:
-            return {**_READERS, "dict": dict}[value[_TAG]](*from_plain(value["of"]))
+            return _READERS[value[_TAG]](*from_plain(value["of"]))
         return {key: from_plain(item) for key, item in value.items()}
     return type(value)(map(from_plain, value)) if type(value) in (list, tuple) else value
