@@ -127,4 +127,4 @@ def fitted(name):
 
 
 def data_of(result) -> pd.DataFrame:
-    return result.model.panel.frame.copy()
+    return result.model._problem.panel.frame.copy()

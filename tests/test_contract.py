@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal
 from statsmodels.base.model import LikelihoodModel, LikelihoodModelResults, LikelihoodResultsWrapper
 from statsmodels.iolib.summary2 import summary_col
 
+import transmod as tm
 from tests.cases import BUILDERS, data_of, fitted
 from tests.panels import differences
 
@@ -39,7 +40,7 @@ def held(result):
 def test_is_a_statsmodels_result(result):
     assert isinstance(result.model, LikelihoodModel)
     assert isinstance(result, LikelihoodResultsWrapper)
-    assert isinstance(result.unwrapped, LikelihoodModelResults)
+    assert isinstance(result._results, LikelihoodModelResults)
     assert result.converged
     assert list(result.params.index) == result.model.exog_names == list(result.cov_params().columns)
     assert_allclose(result.bse**2, np.diag(result.cov_params()))
@@ -182,7 +183,7 @@ def test_the_first_forecast_is_the_next_rows_prediction(result):
     data = data_of(result).query("id < 6").assign(z=0.3)
     past, last = data[data["t"] < 4], data[(data["t"] == 4) & (data["t"].diff() == 1)]
     forecast = result.forecast(2, past, at=held(result)).xs(1, level=1).loc[last["id"]]
-    if result.model.is_hidden:
+    if isinstance(result.model, tm.HMMPooled):
         expected = pd.concat([result.state_probs(data, kind="predicted"), result.predict(data)], axis=1).loc[
             last.index
         ]

@@ -48,7 +48,7 @@ COURSES = {
 @pytest.mark.parametrize("name", COURSES)
 def test_each_kind_is_recognised(name):
     kind, values = COURSES[name]
-    assert markov("y ~ lag(y) + v", people().assign(v=values)).courses["v"].kind == kind
+    assert markov("y ~ lag(y) + v", people().assign(v=values))._problem.courses["v"].kind == kind
 
 
 @pytest.mark.parametrize("name", ["age", "age at monthly visits", "years to retirement", "season", "policy"])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import transmod as tm
-from transmod.checks import LIMITS
+from transmod.support.checks import LIMITS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if ">>>" in page.read_text()]

@@ -155,7 +155,7 @@ def test_density_matches_scipy(case):
     law, y = case.law(*first.values()), rows[case.columns].to_numpy().squeeze()
     model = case.model(rows, k_states=1)
     if case.family == "categorical":
-        assert model.responses[0].categories == [0, 1, 2]
+        assert model._problem.responses[0].categories == [0, 1, 2]
     assert_allclose(
         model.fix(first).loglikeobs(), log_density(law, y) if hasattr(law, "cdf") else law(y), rtol=1e-9
     )
@@ -188,7 +188,7 @@ def test_forecast_intervals_cover(case):
     covered = (
         case.data["a"].iloc[4::5].set_axis(forecast.index).between(forecast["a.lower"], forecast["a.upper"])
     )
-    assert 0.92 < covered.mean() <= (1 if case.truth.model.responses[0].family.discrete else 0.99)
+    assert 0.92 < covered.mean() <= (1 if case.truth.model._problem.responses[0].family.discrete else 0.99)
 
 
 def test_the_default_fit_recovers_the_truth(case):

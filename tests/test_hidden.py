@@ -252,7 +252,8 @@ def test_long_tracks_match_hmmlearn_whether_or_not_the_chain_forgets(matrix):
     peer.n_features, peer.means_, peer.covars_ = 1, np.array([[0], [0.1], [0.2]]), np.ones((3, 1))
     peer.startprob_, peer.transmat_ = np.array(values["initial"]), matrix
     llf, smoothed = peer.score_samples(data[["x"]], [50_000, 7, 35_000])
-    assert result.model.windows.are_exact(result.model.working(result.params.to_numpy())) == (matrix is THREE)
+    problem = result.model._problem
+    assert problem.windows.are_exact(problem.working(result.params.to_numpy())) == (matrix is THREE)
     assert_allclose(result.llf, llf, rtol=1e-12)
     assert_allclose(result.state_probs(), smoothed, atol=1e-10)
     assert_allclose(

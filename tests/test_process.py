@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.cases import BUILDERS, fitted
 from tests.panels import THREE, hidden, markov, panel
-from transmod import progress
+from transmod.support import progress
 
 
 def large_fits(_=None):

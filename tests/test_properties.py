@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+import transmod as tm
 from tests.panels import THREE, TWO, hidden, markov, panel, thinned
 
 seeds = st.integers(0, 10**6)
@@ -64,7 +65,10 @@ def test_probabilities_sum_to_one_and_a_nested_model_never_fits_better(data, bui
     result = build(data, "drug").fit()
     assert_allclose(result.transition_matrix(steps=2).sum(axis=1), 1)
     assert_allclose(
-        (result.state_probs() if result.model.is_hidden else result.predict()).dropna().sum(axis=1), 1
+        (result.state_probs() if isinstance(result.model, tm.HMMPooled) else result.predict())
+        .dropna()
+        .sum(axis=1),
+        1,
     )
     assert build(data, "1").fit().llf <= result.llf + 1e-7
 

@@ -63,9 +63,8 @@ def test_pairwise_and_combined_tests():
     assert_allclose(
         ours.loc["mine", "statistic"], peer.wald_test("z = 0.5", scalar=True).statistic, rtol=1e-5
     )
-    assert_allclose(
-        ours.loc["r", "statistic"], peer.wald_test_terms(**options).table.loc["r", "statistic"], rtol=1e-5
-    )
+    theirs = peer.wald_test_terms(combine_terms=["r"], scalar=True).table
+    assert_allclose(ours.loc["r", "statistic"], theirs.loc["r", "statistic"], rtol=1e-5)
     assert_allclose(fit.t_test("lag(y)[T.1] = 0").pvalue, peer.pvalues.iloc[1], rtol=1e-4)
     assert_allclose(
         fit.model.fit(use_t=True).pvalues, 2 * stats.t.sf(peer.tvalues.abs(), peer.df_resid), rtol=1e-4

@@ -40,7 +40,7 @@ def stored_hidden():
 def test_a_file_of_each_format_opens_whole(number, name, refit):
     """The files are never rewritten. A new format adds two, with ``refit().save(path)``."""
     old, new = tm.load(SAVED / f"{name}.{number}.pickle"), refit()
-    rows = new.model.panel.frame.iloc[:40]
+    rows = new.model._problem.panel.frame.iloc[:40]
     assert type(old.model).__name__ == name
     assert (old.nobs, old.k_params, old.converged) == (new.nobs, new.k_params, True)
     assert_allclose([old.llf, old.loglike()], new.llf, atol=0.02)
@@ -58,10 +58,10 @@ def test_a_fit_of_format_1_keeps_its_answers_under_the_new_defaults(path):
         assert_allclose(fit.params, answers[f"{name}.params"], rtol=1e-12)
         assert_allclose(fit.loglike(), answers[f"{name}.llf"], rtol=1e-6)
         assert_allclose(fit.predict(), answers[f"{name}.predict"], atol=1e-6)
-        assert_allclose(fit.predict(fit.model.panel.frame), answers[f"{name}.predict"], atol=1e-6)
+        assert_allclose(fit.predict(fit.model._problem.panel.frame), answers[f"{name}.predict"], atol=1e-6)
         coefficients = ~fit.params.index.str.startswith("log_sd")
         assert_allclose(fit.pvalues[coefficients], answers[f"{name}.pvalues"][coefficients])
-        assert str(fit.model.sample.facts()["nobs"]) == str(fit.nobs)
+        assert str(fit.model._problem.sample.facts()["nobs"]) == str(fit.nobs)
         assert all(label in str(fit.summary()) for label in fit.params.index)
 
 
@@ -105,7 +105,7 @@ def test_a_fresh_process_opens_splines_and_centring(tmp_path):
 
 def test_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT", storage.FORMAT + 1)
+        patch.setattr(storage.state, "FORMAT", storage.FORMAT + 1)
         content = pickle.dumps(fitted("binary"))
     with pytest.raises(ValueError, match=r"newer transmod.*Upgrade"):
         tm.load(io.BytesIO(content))
@@ -158,7 +158,7 @@ def test_without_its_data_the_file_holds_no_id_and_no_value(build):
     assert sum(secret in whole.getvalue() for secret in secrets) > len(data)
     assert not any(secret in bare.getvalue() for secret in secrets)
     assert b"private" not in whole.getvalue()
-    assert result.model.has_data
+    assert result.model._problem.has_data
 
 
 @pytest.mark.parametrize(

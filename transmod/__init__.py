@@ -2,13 +2,13 @@
 
 from transmod import datasets, families
 from transmod.data.reshape import wide_to_long
-from transmod.errors import FitError, NoAnswerError
-from transmod.inference.comparison import compare
 from transmod.models.hidden_results import HMMPooledResults
 from transmod.models.hmm import HMMPooled
+from transmod.models.hypotheses import compare
 from transmod.models.markov_logit import MarkovLogit
 from transmod.models.markov_results import MarkovLogitResults
 from transmod.storage import load
+from transmod.support.errors import FitError, NoAnswerError
 
 __version__ = "0.1.0"
 

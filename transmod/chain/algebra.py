@@ -6,7 +6,7 @@ A chain of order r is a first-order chain on histories. A history is a number wh
 
 import numpy as np
 
-from transmod.arrays import Array
+from transmod.support.arrays import Array
 
 
 def history_states(n_states: int, depth: int) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from transmod.arrays import Array
+from transmod.support.arrays import Array
 
 TINY = 1e-300
 
@@ -45,7 +45,7 @@ class Link(ABC):
         """The probabilities, and the (destination, predictor) derivatives of their logarithms."""
 
     @abstractmethod
-    def terms(self, eta: Array, origin: Array, counts: Array, order: int) -> Terms:
+    def terms(self, eta: Array, origin: Array, counts: Array, n_derivatives: int) -> Terms:
         """The log-likelihood of counts of destinations."""
 
     @abstractmethod
@@ -99,16 +99,16 @@ class Multinomial(Link):
         slopes = identity.reshape(identity.shape + (1,) * (eta.ndim - 1)) - probs[self.skipped :]
         return probs, slopes if self._moves is None else slopes * self._moves[:, origin]
 
-    def terms(self, eta: Array, origin: Array, counts: Array, order: int) -> Terms:
+    def terms(self, eta: Array, origin: Array, counts: Array, n_derivatives: int) -> Terms:
         if len(self.permitted) == 2 and self.skipped and not self.restricted:
-            return _binary_terms(eta, counts, order)
+            return _binary_terms(eta, counts, n_derivatives)
         logits = self._logits(eta, origin)
         odds = np.exp(logits)
         norm, total = odds.sum(axis=0), counts.sum(axis=0)
         if self.restricted:
             np.maximum(logits, -1e300, out=logits)
         value = np.einsum("k...,k...->...", counts, logits) - total * np.log(norm)
-        if order == 0:
+        if n_derivatives == 0:
             return Terms(value, _UNUSED, _UNUSED)
         probs = odds[self.skipped :]
         probs /= norm
@@ -116,7 +116,7 @@ class Multinomial(Link):
         if self._moves is not None:
             gradient *= self._moves[:, origin]
             probs *= self._moves[:, origin]
-        if order == 1:
+        if n_derivatives == 1:
             return Terms(value, gradient, _UNUSED)
         expected = total * probs
         hessian = expected[:, None] * probs
@@ -131,17 +131,17 @@ class Multinomial(Link):
         return eta
 
 
-def _binary_terms(eta: Array, counts: Array, order: int) -> Terms:
+def _binary_terms(eta: Array, counts: Array, n_derivatives: int) -> Terms:
     """The commonest case, with half the passes over the rows."""
     total, odds = counts[0] + counts[1], np.exp(-np.abs(eta))
     # What the counts would add to the gradient if the likelier state were certain.
     norm, surprise = odds + 1, counts[1] - total * ~np.signbit(eta)
     value = surprise[0] * eta[0] - total * np.log(norm[0])
-    if order == 0:
+    if n_derivatives == 0:
         return Terms(value, _UNUSED, _UNUSED)
     expected = total * odds / norm
     gradient = surprise + np.copysign(expected, eta)
-    return Terms(value, gradient, (expected / -norm)[None] if order == 2 else _UNUSED)
+    return Terms(value, gradient, (expected / -norm)[None] if n_derivatives == 2 else _UNUSED)
 
 
 class Latent(NamedTuple):
@@ -218,7 +218,7 @@ class Cumulative(Link):
             cells, slopes = cells / norm, slopes - density * (mask[:-1] - mask[1:]) / norm
         return cells[self._order], slopes[self._order]
 
-    def terms(self, eta: Array, origin: Array, counts: Array, order: int) -> Terms:
+    def terms(self, eta: Array, origin: Array, counts: Array, n_derivatives: int) -> Terms:
         cells, density, mask = self._cells(eta, origin)
         counts, safe = counts[self._order], np.maximum(cells, TINY)
         value = np.einsum("k...,k...->...", counts, np.log(safe))
@@ -227,7 +227,7 @@ class Cumulative(Link):
         if mask is not None:
             norm, total = np.maximum(cells.sum(axis=0), TINY), counts.sum(axis=0)
             value -= total * np.log(norm)
-        if order == 0:
+        if n_derivatives == 0:
             return Terms(value, _UNUSED, _UNUSED)
         below, above = density / safe[:-1], density / safe[1:]
         from_below, from_above = counts[:-1] * below, counts[1:] * above
@@ -235,7 +235,7 @@ class Cumulative(Link):
         if mask is not None:
             lost = density * (mask[:-1] - mask[1:]) / norm
             gradient -= total * lost
-        if order == 1:
+        if n_derivatives == 1:
             return Terms(value, gradient, _UNUSED)
         hessian = np.zeros((len(eta), *eta.shape)) if mask is None else total * lost[:, None] * lost
         diagonal = gradient * self.latent.log_slope(eta) - from_below * below - from_above * above

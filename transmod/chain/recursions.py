@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numba
 import numpy as np
 
-from transmod.arrays import Array
+from transmod.support.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -308,8 +308,11 @@ def _curve(
 
 
 @compiled
-def differentiate(chain: Chain, slopes: Slopes, group: Array, weights: Array, order: int, sums: Sums) -> None:
-    """Add each track's weighted log-likelihood, and its derivatives up to ``order``, to its group's."""
+def differentiate(
+    chain: Chain, slopes: Slopes, group: Array, weights: Array, n_derivatives: int, sums: Sums
+) -> None:
+    """Add each track's weighted log-likelihood, and its derivatives up to ``n_derivatives``, to its
+    group's."""
     n_histories, n_moves, _ = _sizes(chain)
     back, laws, ahead = _workspace(chain)
     n_nodes, _, width = sums.gradient.shape
@@ -319,11 +322,11 @@ def differentiate(chain: Chain, slopes: Slopes, group: Array, weights: Array, or
         weight = weights[track]
         for node in range(n_nodes):
             sums.value[node, group[track]] += weight * _forward(chain, track, node, back, laws, ahead)
-            if order == 0:
+            if n_derivatives == 0:
                 continue
             _smooth(chain, chain.starts[track + 1] - chain.starts[track], back, laws)
             _score(chain, slopes, track, node, back, laws, counts, score)
-            if order == 2:
+            if n_derivatives == 2:
                 _curve(chain, slopes, track, weight, back, laws, past, sums)
                 for p in range(width):
                     for q in range(width):

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from transmod.arrays import Array
 from transmod.chain.algebra import fundamental, reachable, square
+from transmod.support.arrays import Array
 
 
 class UnknownRow(Exception):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from transmod.arrays import Array
 from transmod.components.sample import Sample, nesting
-from transmod.errors import FitError
+from transmod.support.arrays import Array
+from transmod.support.errors import FitError
 
 
 @dataclass

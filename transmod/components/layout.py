@@ -7,12 +7,12 @@ from itertools import combinations
 
 import numpy as np
 
-from transmod.arrays import Array
-from transmod.checks import check_limit
 from transmod.data.design import Design
-from transmod.estimation.basis import Basis, anchor_basis
+from transmod.estimation.anchors import Basis, anchor_basis
 from transmod.estimation.effects import Covariance
 from transmod.estimation.predictors import Predictors, Shift, padded
+from transmod.support.arrays import Array
+from transmod.support.checks import check_limit
 
 
 def prefixed(equation: str, column: str) -> str:

@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 
 from transmod import families
-from transmod.arrays import Array
-from transmod.checks import nearest
 from transmod.components.layout import Part, prefixed
 from transmod.components.states import find_states
 from transmod.data import columns
@@ -19,6 +17,8 @@ from transmod.data.factors import Coded, Factor, Scope
 from transmod.data.formula import Formula, column_name, parse
 from transmod.data.variables import PanelValues
 from transmod.families import Family
+from transmod.support.arrays import Array
+from transmod.support.checks import nearest
 
 
 def as_family(given: Any) -> Family:
@@ -38,7 +38,7 @@ def outcome_codes(formula: Formula, family: Family) -> list[str]:
     if formula.outcome is None:
         raise ValueError(f"The emission formula {str(formula)!r} needs a response, as in 'x ~ 1'.")
     codes = [term[0] for term in parse(formula.outcome).terms if term]
-    if (len(codes) > 1) != isinstance(family, families.MultivariateGaussian):
+    if (len(codes) > 1) != family.multivariate:
         raise ValueError(
             "Several responses take a list of formulas, or one formula 'a + b ~ 1' with the family "
             f"multivariate_gaussian, which needs at least two. Found {formula.outcome!r} with {family!r}."
@@ -139,7 +139,7 @@ class Response:
         numbers = [self.numbers(code, response_column(values, code)) for code in self.codes]
         found = np.array(numbers) if len(numbers) > 1 else numbers[0][None]
         present = rows & ~np.isnan(found).all(axis=0)
-        if isinstance(self.family, families.Binomial):
+        if self.family.trials is not None:
             found = np.vstack([found, self.trials(values)])
             present &= ~np.isnan(found[1])
         y = found[0] if len(found) == 1 else found
@@ -147,24 +147,22 @@ class Response:
         wrong = np.isinf(found[:, at]).any(axis=0) | ~self.family.supports(y[..., at])
         if wrong.any():
             row = np.flatnonzero(present)[np.argmax(wrong)]
-            remedy = (
-                "finite numbers; set it to NaN if it is missing"
-                if np.isinf(found[:, row]).any()
-                else self.family.support
-            )
+            note, remedy = "", self.family.support
+            if np.isinf(found[:, row]).any():
+                note, remedy = " (infinite)", "finite numbers; set it to NaN if it is missing"
             raise ValueError(
                 f"{self.name!r} is {' of '.join(f'{x:g}' for x in found[:, row])} at "
-                f"{values.panel.describe(row)}{' (infinite)' * bool(np.isinf(found[:, row]).any())}, one of "
+                f"{values.panel.describe(row)}{note}, one of "
                 f"{wrong.sum():,} values outside the support. The family "
                 f"{self.family.name or type(self.family).__name__} takes {remedy}."
             )
         return y, present
 
     def trials(self, values: PanelValues) -> Array:
-        trials = self.family.trials  # type: ignore[attr-defined]
+        trials = self.family.trials
         if isinstance(trials, str):
             return columns.as_numbers(trials, values.panel.column(trials))
-        return np.full(len(values.panel), float(trials))
+        return np.full(len(values.panel), trials, dtype=float)
 
     def numbers(self, code: str, column: Column) -> Array:
         if self.categories is None:
@@ -195,7 +193,9 @@ class Response:
 
     def placeholder(self) -> Any:
         """Some value that the family can produce."""
-        return self.categories[0] if self.categories else 0 if self.family.discrete else 0.5
+        if self.categories:
+            return self.categories[0]
+        return 0 if self.family.discrete else 0.5
 
     def labelled(self, numbers: Array) -> Any:
         """Simulated values as the caller's labels."""
@@ -226,14 +226,14 @@ def response_column(values: PanelValues, code: str) -> Column:
 
 def find_categories(values: PanelValues, formula: Formula, family: Family) -> list[Any] | None:
     """The labels of a categorical response, or the two labels of a Bernoulli one."""
-    if not isinstance(family, families.Categorical | families.Bernoulli):
+    if not (family.nominal or family.binary):
         return None
     code = outcome_codes(formula, family)[0]
     column = response_column(values, code)
-    if isinstance(family, families.Bernoulli) and not isinstance(column, pd.Categorical):
+    if family.binary and not isinstance(column, pd.Categorical):
         return None
     labels = find_states(code, column, None, (), ordered=False, declared=False)
-    if isinstance(family, families.Bernoulli):
+    if family.binary:
         if set(labels) <= {0, 1}:
             return [False, True] if isinstance(labels[0], bool) else [0, 1]
         if len(labels) != 2:

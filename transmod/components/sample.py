@@ -1,6 +1,5 @@
 """What a model keeps of its data: which rows it uses, whose they are, and how much they weigh."""
 
-import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array, changes
 from transmod.data import columns
 from transmod.data.design import Rows
 from transmod.data.factors import Variable
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
+from transmod.support.arrays import Array, changes
+from transmod.support.errors import warn
 
 
 @dataclass
@@ -179,11 +179,10 @@ def after_first_run(panel: Panel, running: Array, informative: Array) -> tuple[A
 
 def warn_of_cut_rows(cut: Array, kept: Array) -> None:
     if cut.sum() > kept.sum():
-        warnings.warn(
+        warn(
             f"{cut.sum():,} rows follow a gap that cannot be summed over, and only {kept.sum():,} are used: "
             "with random effects, starting again there would bias the lags. Fill in what is missing at "
-            "those steps. In long series the bias is small, and restart=True keeps the rows.",
-            stacklevel=2,
+            "those steps. In long series the bias is small, and restart=True keeps the rows."
         )
 
 

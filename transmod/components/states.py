@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array
 from transmod.chain import algebra
-from transmod.checks import check_limit, nearest
 from transmod.data import columns
 from transmod.data.columns import Column, plain
 from transmod.data.panel import Panel
+from transmod.support.arrays import Array
+from transmod.support.checks import check_limit, nearest
 
 
 def as_list(value: Any) -> list[Any]:

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-from transmod.arrays import Array
-from transmod.checks import check_limit, nearest
 from transmod.data.columns import Column, clean, take, used_levels
+from transmod.support.arrays import Array
+from transmod.support.checks import check_limit, nearest
 
 _DAY = 86_400 * 10**9
 _ISO_DATE = re.compile(r"\s*\d{4}(-\d\d|[-/]\d\d[-/]\d\d([T ].*)?)\s*")

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array
-from transmod.checks import nearest
+from transmod.support.arrays import Array
+from transmod.support.checks import nearest
 
 Column: TypeAlias = Any
 

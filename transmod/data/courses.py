@@ -10,11 +10,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array, changes, run_starts
 from transmod.data import columns
 from transmod.data.clock import as_numbers, rounded, sort_key
 from transmod.data.columns import Column, take
 from transmod.data.panel import Panel
+from transmod.support.arrays import Array, changes, run_starts
 
 _MOST_GROUPS = 0.95
 """The share of groups that must keep time. Ages in real files have a few slips, or are capped."""

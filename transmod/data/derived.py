@@ -16,7 +16,7 @@ from transmod.data.factors import Coded, Factor, FactorError, Scope, derived_col
 from transmod.data.formula import Formula, column_name
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
-from transmod.errors import NoAnswerError
+from transmod.support.errors import NoAnswerError
 
 _SUMMARIES = (
     "mean",

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from transmod.arrays import Array, distinct_rows
-from transmod.checks import check_limit
 from transmod.data import columns
 from transmod.data.factors import Coded, Factor, Scope, Values, Variable
 from transmod.data.formula import Formula, Term
-from transmod.errors import NoAnswerError
-from transmod.threads import in_threads
+from transmod.support.arrays import Array, distinct_rows
+from transmod.support.checks import check_limit
+from transmod.support.errors import NoAnswerError
+from transmod.support.threads import in_threads
 
 
 @dataclass

@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
-from transmod.arrays import Array
-from transmod.checks import nearest
 from transmod.data import columns
 from transmod.data.columns import Column
 from transmod.data.formula import Formula, column_name, steps_argument
 from transmod.data.transforms import Memory, with_memory
+from transmod.support.arrays import Array
+from transmod.support.checks import nearest
 
 
 class FactorError(ValueError):

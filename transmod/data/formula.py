@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import patsy
 
-from transmod.checks import check_limit
+from transmod.support.checks import check_limit
 
 Term: TypeAlias = tuple[str, ...]
 """The code of each factor. The intercept has none."""

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array, changes, latest, ranges, run_starts
-from transmod.checks import check_limit
 from transmod.data import columns
 from transmod.data.clock import Clock, count_steps, parse_times, row_clock, sort_key
 from transmod.data.columns import Column, take
+from transmod.support.arrays import Array, changes, latest, ranges, run_starts
+from transmod.support.checks import check_limit
 
 
 class Filler(Protocol):

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from transmod.checks import nearest
 from transmod.data import columns
+from transmod.support.checks import nearest
 
 
 def wide_to_long(

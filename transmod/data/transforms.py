@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import patsy
 
-from transmod.arrays import Array
+from transmod.support.arrays import Array
 
 Memory = dict[str, Any]
 """What one call in a formula has learned. It is empty until the first evaluation."""

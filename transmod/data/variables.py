@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array, changes
 from transmod.data import columns
 from transmod.data.columns import Column, take
 from transmod.data.design import Design, subset
 from transmod.data.factors import Coded, Factor, Scope, Variable
 from transmod.data.panel import Panel
 from transmod.data.transforms import Memory
+from transmod.support.arrays import Array, changes
 
 
 class PanelValues(dict[Variable, Column]):

@@ -5,7 +5,7 @@ from importlib.resources import files
 import numpy as np
 import pandas as pd
 
-from transmod.checks import check_choice
+from transmod.support.checks import check_choice
 
 __all__ = ["load_pooling", "load_seizures", "load_wheeze"]
 
@@ -20,6 +20,11 @@ def load_wheeze() -> pd.DataFrame:
 
     The columns are ``id``, ``age`` (7 to 10), ``wheeze`` (0 or 1) and ``smoke`` (whether the mother smoked at
     the start). The source is a table of counts of each pattern, so the ids are arbitrary.
+
+    Returns
+    -------
+    DataFrame
+        A row for each child and age.
 
     References
     ----------
@@ -44,6 +49,11 @@ def load_seizures() -> pd.DataFrame:
     The columns are ``id``, ``period``, ``seizures``, ``treatment`` (placebo or progabide), ``baseline`` (the
     count in the eight weeks before) and ``age``.
 
+    Returns
+    -------
+    DataFrame
+        A row for each patient and period.
+
     References
     ----------
     Thall, P. F. and Vail, S. C. (1990). Some covariance models for longitudinal count data with
@@ -64,6 +74,11 @@ def load_pooling(kind: str = "complete") -> pd.DataFrame:
     kind : {"complete", "partial", "random"}
         200 tracks of 50 steps with one transition matrix; 5 of 200 whose matrices depend on a covariate
         ``z``; or 50 of 100 with a random effect on each logit.
+
+    Returns
+    -------
+    DataFrame
+        A row for each track and step.
     """
     check_choice("kind", kind, ["complete", "partial", "random"])
     return _read(f"pooling_{kind}")

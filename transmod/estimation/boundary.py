@@ -12,11 +12,11 @@ import numpy as np
 from scipy import sparse, special
 from scipy.sparse import csgraph
 
-from transmod.arrays import Array
-from transmod.estimation.basis import eigen, invert, pivot_rows
+from transmod.estimation.anchors import eigen, invert, pivot_rows
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.estimate import FAR, log_odds_against_likeliest
 from transmod.estimation.optimise import FLAT, Objective
+from transmod.support.arrays import Array
 
 _DEPTH = 20.0
 """Searches start at these log odds against an empty cell: no loss of likelihood, but a slope to follow."""

@@ -10,12 +10,12 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, special
 
-from transmod.arrays import Array
 from transmod.chain.links import Latent
-from transmod.errors import FitError
-from transmod.estimation.basis import coordinates, independent_columns, invert, pivot_rows
+from transmod.estimation.anchors import coordinates, independent_columns, invert, pivot_rows
 from transmod.estimation.likelihood import Evaluation
 from transmod.estimation.optimise import Objective
+from transmod.support.arrays import Array
+from transmod.support.errors import FitError
 
 
 @dataclass
@@ -92,11 +92,13 @@ class Coordinates:
         return scaled if self.spread is None else scaled @ self.spread
 
     def objective(self, of_w: Objective) -> Objective:
-        def of_z(z: Array, order: int) -> Evaluation:
-            value, gradient, hessian = of_w(self.w(z), order)
+        def of_z(z: Array, n_derivatives: int) -> Evaluation:
+            value, gradient, hessian = of_w(self.w(z), n_derivatives)
             with np.errstate(all="ignore"):
                 return Evaluation(
-                    value, self.pull(gradient), self.pull(self.pull(hessian).T) if order == 2 else hessian
+                    value,
+                    self.pull(gradient),
+                    self.pull(self.pull(hessian).T) if n_derivatives == 2 else hessian,
                 )
 
         return of_z

@@ -9,12 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from transmod.arrays import Array
-from transmod.estimation.basis import upper_factor
+from transmod.estimation.anchors import upper_factor
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.likelihood import Likelihood
 from transmod.estimation.predictors import Shift
-from transmod.threads import combine
+from transmod.support.arrays import Array
+from transmod.support.threads import combine
 
 LOG_ZERO = -60.0
 """Stands for the logarithm of a standard deviation of zero."""
@@ -128,16 +128,16 @@ class Integrand:
         """For (node, group, dimension) values of ``e``."""
         return Shift(self.directions @ self.factor(theta), np.ascontiguousarray(nodes.transpose(2, 0, 1)))
 
-    def __call__(self, theta: Array, nodes: Array, order: int = 1) -> tuple[Array, Array]:
+    def __call__(self, theta: Array, nodes: Array, n_derivatives: int = 1) -> tuple[Array, Array]:
         """(node, group) values, and derivatives in ``theta`` and then in ``e`` on a last axis."""
         shift = self.shift(theta, nodes)
         values, by_w = self.likelihood.by_group(
-            self.coordinates.w(theta[: self.coordinates.size]), shift, order
+            self.coordinates.w(theta[: self.coordinates.size]), shift, n_derivatives
         )
         values -= 0.5 * (shift.effects**2).sum(axis=0)
         failed = ~np.isfinite(values)
         values[failed] = -np.inf
-        if order == 0:
+        if n_derivatives == 0:
             return values, by_w
         effects, dimensions = np.nonzero(self.covariance.free)
         by_w[failed] = 0

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from transmod.arrays import Array
-from transmod.estimation.basis import eigen, upper_factor
+from transmod.estimation.anchors import eigen, upper_factor
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.optimise import FLAT, Objective, Optimum
+from transmod.support.arrays import Array
 
 _PUSH = 4.0
 _EMPTY = 30.0

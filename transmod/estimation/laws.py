@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transmod.arrays import Array
 from transmod.chain import algebra
 from transmod.chain.links import TINY, Link, Multinomial
 from transmod.estimation.predictors import Predictors, Shift, add_at, gram
+from transmod.support.arrays import Array
 
 
-class Table(NamedTuple):
+class TransitionTable(NamedTuple):
     """A law at some coefficients."""
 
     probs: Array
@@ -28,7 +28,7 @@ class Table(NamedTuple):
 
 
 @dataclass
-class Law:
+class TransitionLaw:
     """The law of the next state from every history, at each pattern of covariates."""
 
     link: Link
@@ -45,34 +45,38 @@ class Law:
     def n_patterns(self) -> int:
         return int(self.predictors.design.shape[-1])
 
-    def take(self, patterns: Array, group: Array) -> "Law":
+    def take(self, patterns: Array, group: Array) -> "TransitionLaw":
         exponents = None if self.exponents is None else self.exponents[patterns]
         exponents = exponents if exponents is not None and exponents.max() > 1 else None
         return replace(self, predictors=self.predictors.take(patterns), group=group, exponents=exponents)
 
-    def one_step(self, w: Array, shift: Shift | None, order: int) -> Table:
+    def one_step(self, w: Array, shift: Shift | None, n_derivatives: int) -> TransitionTable:
         eta = self.predictors.values(w, shift, self.group).swapaxes(0, 1)
         origin = self.origin[:, None, None]
-        if order == 0:
-            return Table(self.link.probs(eta, origin), np.empty((0,) * 5), self.predictors.columns, eta)
-        return Table(*self.link.slopes(eta, origin), self.predictors.columns, eta)
+        if n_derivatives == 0:
+            return TransitionTable(
+                self.link.probs(eta, origin), np.empty((0,) * 5), self.predictors.columns, eta
+            )
+        return TransitionTable(*self.link.slopes(eta, origin), self.predictors.columns, eta)
 
-    def table(self, w: Array, shift: Shift | None, order: int) -> Table:
+    def table(self, w: Array, shift: Shift | None, n_derivatives: int) -> TransitionTable:
         if self.exponents is None:
-            return self.one_step(w, shift, order)
+            return self.one_step(w, shift, n_derivatives)
         step = self.one_step(w, shift, 1)
         matrix, tangents = matrices(step)
         raised, slopes = algebra.power(matrix, tangents, self._capped(matrix))
         columns = step.columns.reshape(1, -1, step.columns.shape[-1]).repeat(len(self.origin), axis=0)
         slopes = slopes / np.maximum(raised, TINY)
-        return Table(raised.transpose(3, 2, 0, 1), slopes.transpose(4, 0, 3, 1, 2), columns, step.eta)
+        return TransitionTable(
+            raised.transpose(3, 2, 0, 1), slopes.transpose(4, 0, 3, 1, 2), columns, step.eta
+        )
 
     def _capped(self, matrix: Array) -> Array:
         assert self.exponents is not None
         capped: Array = np.minimum(self.exponents, algebra.mixing_time(matrix, self.exponents.max()))
         return capped
 
-    def add_curvature(self, w: Array, table: Table, counts: Array, hessian: Array) -> None:
+    def add_curvature(self, w: Array, table: TransitionTable, counts: Array, hessian: Array) -> None:
         """``counts`` is (move, history, pattern)."""
         if self.exponents is not None:
             weights = (counts / np.maximum(table.probs[:, :, 0], TINY)).T
@@ -80,7 +84,7 @@ class Law:
             counts = self._through_power(table, weights, hessian)
         self.add_step_curvature(table, counts, hessian)
 
-    def _through_power(self, step: Table, weights: Array, hessian: Array) -> Array:
+    def _through_power(self, step: TransitionTable, weights: Array, hessian: Array) -> Array:
         """Add what products of first derivatives contribute, and return the counts for single steps.
 
         The gradient of ``sum(weights * P ** n)`` in P is a corner of a block matrix's nth power.
@@ -99,7 +103,7 @@ class Law:
         add_at(hessian, columns, columns, gram(design, products, design))
         return _by_move(raised[:, :size, size:] * matrix, len(step.probs))
 
-    def add_step_curvature(self, table: Table, counts: Array, hessian: Array) -> None:
+    def add_step_curvature(self, table: TransitionTable, counts: Array, hessian: Array) -> None:
         slopes = table.slopes[:, :, :, 0]
         bend = self.link.terms(table.eta[:, :, 0], self.origin[:, None], counts, 2).hessian
         bend += np.einsum("kesm,kfsm->efsm", slopes * counts[:, None], slopes)
@@ -109,7 +113,7 @@ class Law:
             one.add_curvature(bend[:, :, history], hessian)
 
 
-def matrices(table: Table) -> tuple[Array, Array]:
+def matrices(table: TransitionTable) -> tuple[Array, Array]:
     """(node, pattern, from, to) matrices, and their derivatives in each (history, predictor)."""
     n_moves, n_predictors, n_histories, *batch = table.slopes.shape
     tangents = np.zeros((n_histories, n_predictors, *batch, n_histories, n_moves))
@@ -134,20 +138,20 @@ class First(NamedTuple):
     slopes: Array
     """(history, column, node, pattern) derivatives of the log probabilities."""
     columns: Array
-    table: Table | None = None
+    table: TransitionTable | None = None
     inverse: Array | None = None
 
 
 @dataclass
-class Start:
+class FirstLaw:
     """The first history is given by the data, so it adds nothing to the likelihood."""
 
     n_histories: int
 
-    def take(self, patterns: Array, group: Array) -> "Start":
+    def take(self, patterns: Array, group: Array) -> "FirstLaw":
         return self
 
-    def first(self, w: Array, shift: Shift | None, order: int) -> First:
+    def first(self, w: Array, shift: Shift | None, n_derivatives: int) -> First:
         size = self.n_histories
         return First(np.ones((size, 1, 1)), np.empty((size, 0, 1, 1)), np.empty(0, dtype=np.int64))
 
@@ -156,24 +160,26 @@ class Start:
 
 
 @dataclass
-class FreeStart(Start):
+class FreeFirstLaw(FirstLaw):
     """A multinomial logit. ``histories`` is the history that each of its categories stands for."""
 
-    law: Law
+    law: TransitionLaw
     histories: Array
 
     @classmethod
-    def against_first(cls, n_histories: int, histories: Array, design: Array, columns: Array) -> "FreeStart":
+    def against_first(
+        cls, n_histories: int, histories: Array, design: Array, columns: Array
+    ) -> "FreeFirstLaw":
         """From a (1, column, pattern) design, with coefficients for every category but the first."""
         link = Multinomial(np.ones((len(histories), 1), dtype=bool), None)
         numbers = np.vstack([np.full(design.shape[1], -1), columns])[None]
         zeros = np.zeros(design.shape[-1], dtype=int)
-        return cls(n_histories, Law(link, Predictors(design, numbers), zeros[:1], zeros), histories)
+        return cls(n_histories, TransitionLaw(link, Predictors(design, numbers), zeros[:1], zeros), histories)
 
-    def take(self, patterns: Array, group: Array) -> Start:
+    def take(self, patterns: Array, group: Array) -> FirstLaw:
         return replace(self, law=self.law.take(patterns, group))
 
-    def first(self, w: Array, shift: Shift | None, order: int) -> First:
+    def first(self, w: Array, shift: Shift | None, n_derivatives: int) -> First:
         table = self.law.one_step(w, shift, 1)
         batch = table.probs.shape[2:]
         probs = np.zeros((self.n_histories, *batch))
@@ -189,12 +195,12 @@ class FreeStart(Start):
 
 
 @dataclass
-class StationaryStart(Start):
+class StationaryFirstLaw(FirstLaw):
     """The equilibrium of the matrix at the first row."""
 
-    law: Law
+    law: TransitionLaw
 
-    def take(self, patterns: Array, group: Array) -> Start:
+    def take(self, patterns: Array, group: Array) -> FirstLaw:
         return replace(self, law=self.law.take(patterns, group))
 
     @cached_property
@@ -204,20 +210,20 @@ class StationaryStart(Start):
         design = self.law.predictors.design
         return history, predictor, design[np.minimum(history, len(design) - 1)]
 
-    def _pushes(self, table: Table, probs: Array) -> tuple[Array, Array]:
+    def _pushes(self, table: TransitionTable, probs: Array) -> tuple[Array, Array]:
         """For each free logit, the derivative of its row's flow (logit, move, ...), and where the moves
         lead."""
         history, predictor, _ = self._free
         flows = table.slopes[:, predictor, history] * (table.probs[:, history] * probs[history])
         return flows.swapaxes(0, 1), algebra.successors(self.n_histories, len(table.probs))[history]
 
-    def first(self, w: Array, shift: Shift | None, order: int) -> First:
-        table = self.law.one_step(w, shift, order)
+    def first(self, w: Array, shift: Shift | None, n_derivatives: int) -> First:
+        table = self.law.one_step(w, shift, n_derivatives)
         inverse = algebra.fundamental(algebra.square(table.probs.transpose(2, 3, 1, 0)))
         inverse = np.ascontiguousarray(inverse.transpose(2, 3, 0, 1))
         probs = np.maximum(inverse.sum(axis=0), 0)
         probs /= probs.sum(axis=0)
-        if order == 0:
+        if n_derivatives == 0:
             return First(probs, np.empty((0,) * 4), np.empty(0, dtype=np.int64))
         history, predictor, design = self._free
         flows, targets = self._pushes(table, probs)

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from transmod.arrays import Array
 from transmod.estimation.predictors import Shift
-from transmod.threads import in_threads
+from transmod.support.arrays import Array
+from transmod.support.threads import in_threads
 
 BLOCK_ROWS = 16_384
 """Few enough to stay in cache, and enough that NumPy's overhead, which holds the GIL, is small."""
@@ -41,10 +41,12 @@ class Divisible(Protocol):
 class Source(Divisible, Protocol):
     """Contributions that can be evaluated."""
 
-    def total(self, w: Array, weights: Array, order: int) -> Evaluation:
+    def total(self, w: Array, weights: Array, n_derivatives: int) -> Evaluation:
         """The sum over weighted groups. Derivatives have a spare last coefficient, for column number -1."""
 
-    def by_group(self, w: Array, shift: Shift | None, n_groups: int, order: int) -> tuple[Array, Array]:
+    def by_group(
+        self, w: Array, shift: Shift | None, n_groups: int, n_derivatives: int
+    ) -> tuple[Array, Array]:
         """The (node, group) log-likelihoods and (node, group, coefficient) gradients."""
 
 
@@ -85,10 +87,12 @@ class Likelihood:
         taken = [source.take(groups) for source in self.sources]
         return Likelihood([source for source in taken if source is not None], self.weights[groups])
 
-    def total(self, w: Array, order: int) -> Evaluation:
-        return add_up(in_threads(lambda item: item[1].total(w, self.weights[item[0]], order), self.blocks))
+    def total(self, w: Array, n_derivatives: int) -> Evaluation:
+        return add_up(
+            in_threads(lambda item: item[1].total(w, self.weights[item[0]], n_derivatives), self.blocks)
+        )
 
-    def by_group(self, w: Array, shift: Shift | None = None, order: int = 1) -> tuple[Array, Array]:
+    def by_group(self, w: Array, shift: Shift | None = None, n_derivatives: int = 1) -> tuple[Array, Array]:
         """Unweighted (node, group) log-likelihoods and (node, group, coefficient) gradients."""
         n_nodes = 1 if shift is None else shift.effects.shape[1]
         jobs, longest = [], 6 * block_rows(int(self.sizes.sum()))
@@ -101,12 +105,12 @@ class Likelihood:
         def evaluate(job: tuple[slice, slice, Source]) -> tuple[Array, Array]:
             nodes, span, block = job
             part = None if shift is None else Shift(shift.directions, shift.effects[:, nodes, span])
-            return block.by_group(w, part, span.stop - span.start, order)
+            return block.by_group(w, part, span.stop - span.start, n_derivatives)
 
         values = np.zeros((n_nodes, self.n_groups))
-        gradients = np.zeros((n_nodes, self.n_groups, len(w) if order else 0))
+        gradients = np.zeros((n_nodes, self.n_groups, len(w) if n_derivatives else 0))
         for (nodes, span, _), (value, gradient) in zip(jobs, in_threads(evaluate, jobs), strict=True):
             values[nodes, span] += value
-            if order:
+            if n_derivatives:
                 gradients[nodes, span] += gradient[..., :-1]
         return values, gradients

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from transmod.arrays import Array
-from transmod.errors import FitError
-from transmod.estimation import rules
-from transmod.estimation.basis import eigen
+from transmod.estimation import quadrature_rules
+from transmod.estimation.anchors import eigen
 from transmod.estimation.effects import LOG_ZERO, Integrand
 from transmod.estimation.estimate import Estimate, describe
 from transmod.estimation.modes import prior_guess
 from transmod.estimation.optimise import FLAT, Optimum, newton, quasi_newton
 from transmod.estimation.quadrature import RUNAWAY, SAFE_FLOOR, SPIKE, Adaptive, Frozen, Marginal
-from transmod.threads import inner, weighted_sum
+from transmod.support.arrays import Array
+from transmod.support.errors import FitError
+from transmod.support.threads import inner, weighted_sum
 
 ACCURACY = 0.01
 """The error in the log-likelihood at which refinement stops."""
@@ -168,7 +168,7 @@ def _fit_accurate(
     integrand: Integrand, starts: Sequence[Start], maxiter: int, tick: Callable[[str], object]
 ) -> tuple[Optimum, Frozen]:
     # Sobol points need to be far finer for the value than for the place of the maximum.
-    tolerance = ACCURACY * (20 if rules.uses_sobol(integrand.covariance.n_dimensions) else 1)
+    tolerance = ACCURACY * (20 if quadrature_rules.uses_sobol(integrand.covariance.n_dimensions) else 1)
     weights = integrand.likelihood.weights
     candidates = []
     for start in starts:
@@ -227,7 +227,7 @@ def fit_mixed(
         final = marginal.slid(optimum.point)
         # The value reported is one rung finer than the one whose error is measured: for Sobol, 4 times the
         # points.
-        gain = 2 if rules.uses_sobol(integrand.covariance.n_dimensions) else 1
+        gain = 2 if quadrature_rules.uses_sobol(integrand.covariance.n_dimensions) else 1
         values, error = final.refine(gain * ACCURACY)
         llf, optimum.converged = float(integrand.likelihood.weights @ values), optimum.converged and error < 1
         details = {"integration": final.description(), "integration_error": error / gain}

@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from transmod.arrays import Array
 from transmod.estimation.effects import Integrand
+from transmod.support.arrays import Array
 
 _STEP = 1e-3
 _FARTHEST = 40.0

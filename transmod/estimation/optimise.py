@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from transmod.arrays import Array
-from transmod.estimation.basis import eigen
+from transmod.estimation.anchors import eigen
 from transmod.estimation.likelihood import Evaluation
+from transmod.support.arrays import Array
 
 Objective: TypeAlias = Callable[[Array, int], Evaluation]
 """Takes a point and the order of derivatives wanted."""

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from transmod.arrays import Array
-from transmod.estimation import rules
+from transmod.estimation import quadrature_rules
 from transmod.estimation.effects import Integrand
 from transmod.estimation.modes import prior_guess
 from transmod.estimation.quadrature import SAFE_FLOOR, SPIKE, Adaptive, Frozen
+from transmod.support.arrays import Array
 
 
 def peak_and_spread(integrand: Integrand, theta: Array) -> tuple[Array, Array]:
@@ -26,7 +26,7 @@ def covering_nodes(
     """
     frozen = Frozen.at(integrand, theta, prior_guess(integrand))
     # A skewed posterior needs the far nodes, unless the prior's own are there too.
-    rule = rules.general(integrand.covariance.n_dimensions, depth=15 if sequential else np.inf)
+    rule = quadrature_rules.general(integrand.covariance.n_dimensions, depth=15 if sequential else np.inf)
     top = frozen.peaks[0]
     masses = np.array([peak.log_mass(SAFE_FLOOR) for peak in frozen.peaks])
     masses[np.arange(len(masses))[:, None] >= frozen.n_peaks] = -1e3 + masses[0].min()
@@ -42,12 +42,12 @@ def covering_nodes(
         )
         radius, size = max(5.0, farthest + 2.5), top.centre.shape[1]
         if size <= 2 and (2 * radius / spacing) ** size < 6 * len(rule.nodes):
-            rule, peaks = rules.lattice(spacing, radius, size), [prior]
+            rule, peaks = quadrature_rules.lattice(spacing, radius, size), [prior]
         else:
             peaks += [prior, (top.centre, top.root * (variances**-0.25)[:, None], 0 * masses[0])]
     work = np.cumsum(integrand.likelihood.sizes + 1) * len(rule.nodes) * len(peaks) // 400_000
     for groups in np.split(np.arange(integrand.n_groups), np.flatnonzero(np.diff(work)) + 1):
-        nodes, log_weights = rules.around(
+        nodes, log_weights = quadrature_rules.around(
             rule, [(c[groups], root[groups], mass[groups]) for c, root, mass in peaks]
         )
         yield groups, nodes, log_weights - 0.5 * (nodes**2).sum(axis=2)
@@ -55,7 +55,7 @@ def covering_nodes(
 
 def shares(log_weights: Array) -> Array:
     """Weights that sum to one over the first axis."""
-    return np.asarray(np.exp(log_weights - rules.log_sum(log_weights)))
+    return np.asarray(np.exp(log_weights - quadrature_rules.log_sum(log_weights)))
 
 
 def weighted_nodes(integrand: Integrand, theta: Array) -> Iterator[tuple[Array, Array, Array]]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transmod.arrays import Array
-from transmod.threads import combine, inner
+from transmod.support.arrays import Array
+from transmod.support.threads import combine, inner
 
 
 class Shift(NamedTuple):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from transmod.arrays import Array
-from transmod.estimation import rules
+from transmod.estimation import quadrature_rules
 from transmod.estimation.effects import Integrand
 from transmod.estimation.likelihood import Evaluation
 from transmod.estimation.modes import Modes, all_modes, find_modes, prior_guess, stencil
-from transmod.threads import weighted_sum
+from transmod.support.arrays import Array
+from transmod.support.threads import weighted_sum
 
 SPIKE = 0.05
 """Where a peak's curvature falls below this share of the prior's, its Laplace approximation is spurious."""
@@ -27,21 +27,21 @@ class Marginal:
 
     integrand: Integrand
 
-    def by_group(self, theta: Array, order: int) -> tuple[Array, Array]:
+    def by_group(self, theta: Array, n_derivatives: int) -> tuple[Array, Array]:
         raise NotImplementedError
 
     def spread(self, theta: Array) -> float:
         """The largest entry of the effects' factor, in moderate units."""
         return float(np.abs(theta[self.integrand.coordinates.size :]).max())
 
-    def __call__(self, theta: Array, order: int) -> Evaluation:
+    def __call__(self, theta: Array, n_derivatives: int) -> Evaluation:
         weights = self.integrand.likelihood.weights
         if self.spread(theta) > 1.25 * RUNAWAY:
             return Evaluation(-np.inf, 0 * theta, np.zeros((len(theta),) * 2))
         with np.errstate(all="ignore"):
-            values, scores = self.by_group(theta, min(order, 1))
+            values, scores = self.by_group(theta, min(n_derivatives, 1))
             gradient = weighted_sum(weights, scores)
-            hessian = self.hessian(theta, gradient) if order == 2 else np.zeros((0, 0))
+            hessian = self.hessian(theta, gradient) if n_derivatives == 2 else np.zeros((0, 0))
             return Evaluation(float(weighted_sum(weights, values)), gradient, hessian)
 
     def hessian(self, theta: Array, gradient: Array) -> Array:
@@ -61,7 +61,7 @@ class Adaptive(Marginal):
 
     def __init__(self, integrand: Integrand, n_nodes: int, floor: float, tolerance: float = 1e-4) -> None:
         self.integrand, self.floor, self.tolerance = integrand, floor, tolerance
-        self.rule = rules.gauss_hermite(n_nodes, integrand.covariance.n_dimensions)
+        self.rule = quadrature_rules.gauss_hermite(n_nodes, integrand.covariance.n_dimensions)
         self._best: tuple[Array, Modes, float] | None = None
 
     def modes(self, theta: Array) -> Modes:
@@ -94,7 +94,7 @@ class Adaptive(Marginal):
         self._best = theta, modes, -np.inf
         return modes
 
-    def by_group(self, theta: Array, order: int) -> tuple[Array, Array]:
+    def by_group(self, theta: Array, n_derivatives: int) -> tuple[Array, Array]:
         modes, n_theta = self.modes(theta), len(theta)
         if len(self.rule.nodes) == 1:
             values, slopes = modes.log_mass(self.floor), modes.slopes + modes.bends / 2
@@ -115,7 +115,7 @@ class Adaptive(Marginal):
 
     def _quadrature(self, theta: Array, modes: Modes) -> tuple[Array, Array]:
         root = np.linalg.cholesky(modes.root @ modes.root.swapaxes(1, 2))
-        nodes, log_weights = rules.around(self.rule, [(modes.centre, root, 0.0)])
+        nodes, log_weights = quadrature_rules.around(self.rule, [(modes.centre, root, 0.0)])
         values, slopes = self.integrand(theta, nodes)
         values, shares = _normalised(values + log_weights)
         # The derivative in the root, which vanishes for a perfect rule, as weights on third derivatives.
@@ -127,7 +127,7 @@ class Adaptive(Marginal):
 
 
 def _normalised(log_terms: Array) -> tuple[Array, Array]:
-    totals = rules.log_sum(log_terms)
+    totals = quadrature_rules.log_sum(log_terms)
     return totals, np.exp(log_terms - totals)
 
 
@@ -166,7 +166,7 @@ class Frozen(Marginal):
         modes = find_modes(integrand, theta, *guess, SAFE_FLOOR, 1e-2)
         peaks, counts = all_modes(integrand, theta, modes, SAFE_FLOOR)
         frozen = cls(integrand, theta, peaks, counts, np.zeros(integrand.n_groups, dtype=int))
-        if rules.uses_sobol(integrand.covariance.n_dimensions):
+        if quadrature_rules.uses_sobol(integrand.covariance.n_dimensions):
             frozen._match_moments()
         return frozen
 
@@ -191,7 +191,10 @@ class Frozen(Marginal):
         kinds, buckets = rungs[groups] * 100 + self.n_peaks[groups], []
         turns = self.turns
         for kind in np.unique(kinds):
-            members, rule = groups[kinds == kind], rules.sized(rules.ladder(size)[kind // 100], size)
+            members, rule = (
+                groups[kinds == kind],
+                quadrature_rules.sized(quadrature_rules.ladder(size)[kind // 100], size),
+            )
             n_parts = -(-len(members) * len(rule.nodes) * (kind % 100) // _BUCKET_NODES)
             for part in np.array_split(members, min(n_parts, len(members))):
                 peaks = [
@@ -202,13 +205,15 @@ class Frozen(Marginal):
                     )
                     for peak in self.peaks[: kind % 100]
                 ]
-                buckets.append(_Bucket(part, self.integrand.take(part), *rules.around(rule, peaks)))
+                buckets.append(
+                    _Bucket(part, self.integrand.take(part), *quadrature_rules.around(rule, peaks))
+                )
         return buckets
 
     def _values(self, groups: Array, rungs: Array) -> Array:
         values = np.zeros(self.integrand.n_groups)
         for part, integrand, nodes, log_weights in self._make_buckets(groups, rungs):
-            values[part] = rules.log_sum(integrand(self.origin, nodes, 0)[0] + log_weights)
+            values[part] = quadrature_rules.log_sum(integrand(self.origin, nodes, 0)[0] + log_weights)
         return values[groups]
 
     def refine(self, tolerance: float) -> tuple[Array, float]:
@@ -219,8 +224,8 @@ class Frozen(Marginal):
         """
         size, weights = self.integrand.covariance.n_dimensions, self.integrand.likelihood.weights
         weights = weights / min(weights.mean(), 1)
-        power = 2 if rules.uses_sobol(size) else 1  # Independent errors add in squares.
-        everyone, top = np.arange(self.integrand.n_groups), len(rules.ladder(size)) - 2
+        power = 2 if quadrature_rules.uses_sobol(size) else 1  # Independent errors add in squares.
+        everyone, top = np.arange(self.integrand.n_groups), len(quadrature_rules.ladder(size)) - 2
         coarse, fine = self._values(everyone, self.rungs), self._values(everyone, self.rungs + 1)
         self._buckets = None
         while True:
@@ -233,16 +238,16 @@ class Frozen(Marginal):
             self.rungs[raised] += 1
             coarse[raised], fine[raised] = fine[raised], self._values(raised, self.rungs + 1)
 
-    def by_group(self, theta: Array, order: int) -> tuple[Array, Array]:
+    def by_group(self, theta: Array, n_derivatives: int) -> tuple[Array, Array]:
         if self._buckets is None:
             self._buckets = self._make_buckets(np.arange(self.integrand.n_groups), self.rungs)
         drift = self.peaks[0].drift
         moved = drift @ (theta - self.origin)
         values, slopes = np.zeros(len(drift)), np.zeros((len(drift), len(theta) + drift.shape[1]))
         for groups, integrand, nodes, log_weights in self._buckets:
-            at_nodes, node_slopes = integrand(theta, nodes + moved[groups], order)
+            at_nodes, node_slopes = integrand(theta, nodes + moved[groups], n_derivatives)
             values[groups], shares = _normalised(at_nodes + log_weights)
-            if order:
+            if n_derivatives:
                 node_slopes[shares == 0] = 0
                 slopes[groups] = np.einsum("qg,qgp->gp", shares, node_slopes)
         return values, _along_drift(slopes, drift)
@@ -260,8 +265,8 @@ class Frozen(Marginal):
 
     def description(self) -> str:
         size = self.integrand.covariance.n_dimensions
-        low, high = (rules.ladder(size)[rung + 1] for rung in (self.rungs.min(), self.rungs.max()))
+        low, high = (quadrature_rules.ladder(size)[rung + 1] for rung in (self.rungs.min(), self.rungs.max()))
         amount = f"{low:,}" if low == high else f"{low:,} to {high:,}"
-        if rules.uses_sobol(size):
+        if quadrature_rules.uses_sobol(size):
             return f"quasi-Monte Carlo importance sampling, {amount} points a group"
         return f"adaptive Gauss-Hermite, {amount} nodes a dimension"

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from transmod.arrays import Array
 from transmod.chain.links import Cumulative
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.likelihood import Evaluation
 from transmod.estimation.optimise import Optimum, newton, quasi_newton, refine_large
 from transmod.estimation.rows import Counts
+from transmod.support.arrays import Array
 
 _SAMPLE = 30_000
 
@@ -80,7 +80,7 @@ def fit_firth(counts: Counts, coordinates: Coordinates, maxiter: int) -> Optimum
         probs, slopes = link.slopes(eta, counts.origin)
         return np.asarray(np.einsum("kem,kfm->efm", slopes * (totals * probs)[:, None], slopes))
 
-    def penalised(z: Array, order: int) -> Evaluation:
+    def penalised(z: Array, n_derivatives: int) -> Evaluation:
         value, gradient, hessian = objective(z, 2)
         eta, matrix = counts.eta(coordinates.w(z)), np.zeros((len(spread),) * 2)
         predictors.add_curvature(information(eta), matrix)

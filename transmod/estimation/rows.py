@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from transmod.arrays import Array, ranges, run_starts
 from transmod.chain.links import Link
 from transmod.estimation.likelihood import BLOCK_ROWS, Evaluation, add_up, block_rows
 from transmod.estimation.predictors import Predictors, Shift
-from transmod.threads import in_threads, inner
+from transmod.support.arrays import Array, ranges, run_starts
+from transmod.support.threads import in_threads, inner
 
 
 @dataclass
@@ -53,18 +53,21 @@ class Counts:
 
         return [block for blocks in in_threads(split, range(0, size, length)) for block in blocks]
 
-    def total(self, w: Array, order: int) -> Evaluation:
-        return add_up(in_threads(lambda block: block.evaluate(w, order), self._blocks))
+    def total(self, w: Array, n_derivatives: int) -> Evaluation:
+        return add_up(in_threads(lambda block: block.evaluate(w, n_derivatives), self._blocks))
 
     def eta(self, w: Array) -> Array:
         return self.predictors.values(w, None, self.origin)[:, 0]
 
-    def evaluate(self, w: Array, order: int) -> Evaluation:
-        terms = self.link.terms(self.eta(w), self.origin, self.counts, order)
-        gradient, hessian = np.zeros(len(w) + 1), np.zeros((len(w) + 1,) * 2 if order == 2 else (1, 1))
-        if order >= 1:
+    def evaluate(self, w: Array, n_derivatives: int) -> Evaluation:
+        terms = self.link.terms(self.eta(w), self.origin, self.counts, n_derivatives)
+        gradient, hessian = (
+            np.zeros(len(w) + 1),
+            np.zeros((len(w) + 1,) * 2 if n_derivatives == 2 else (1, 1)),
+        )
+        if n_derivatives >= 1:
             gradient[self.predictors.columns] = inner(terms.gradient, self.predictors.design)
-        if order == 2:
+        if n_derivatives == 2:
             self.predictors.add_curvature(terms.hessian, hessian)
         return Evaluation(terms.value.sum(), gradient, hessian)
 
@@ -116,8 +119,8 @@ class Transitions:
             self.rows[rows],
         )
 
-    def total(self, w: Array, weights: Array, order: int) -> Evaluation:
-        return self.collapsed(weights).evaluate(w, order)
+    def total(self, w: Array, weights: Array, n_derivatives: int) -> Evaluation:
+        return self.collapsed(weights).evaluate(w, n_derivatives)
 
     @cached_property
     def _layout(self) -> tuple[Array, Array, sparse.csr_array]:
@@ -127,15 +130,17 @@ class Transitions:
         entries = design.ravel(), np.tile(np.arange(design.shape[1]), len(design)), np.append(0, ends)
         return self.collapsed(np.ones(1)).counts[:, None], starts[:-1], sparse.csr_array(entries)
 
-    def by_group(self, w: Array, shift: Shift | None, n_groups: int, order: int) -> tuple[Array, Array]:
+    def by_group(
+        self, w: Array, shift: Shift | None, n_groups: int, n_derivatives: int
+    ) -> tuple[Array, Array]:
         """For a block from ``take``, in which each row is its own pattern."""
         counts, starts, by_column = self._layout
         eta = self.predictors.values(w, shift, self.group)
-        terms, present = self.link.terms(eta, self.origin[None], counts, order), self.group[starts]
+        terms, present = self.link.terms(eta, self.origin[None], counts, n_derivatives), self.group[starts]
         values = np.zeros((len(terms.value), n_groups))
         values[:, present] = np.add.reduceat(terms.value, starts, axis=1)
         gradients = np.zeros((len(w) + 1, n_groups, len(values)))
-        if order:
+        if n_derivatives:
             for numbers, slopes in zip(self.predictors.columns, terms.gradient, strict=True):
                 sums = (by_column @ slopes.T).reshape(len(numbers), len(starts), -1)
                 gradients[numbers[:, None], present] = sums

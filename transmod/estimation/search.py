@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from transmod.arrays import Array
-from transmod.estimation.laws import FreeStart
+from transmod.estimation.laws import FreeFirstLaw
 from transmod.estimation.likelihood import Evaluation
 from transmod.estimation.optimise import Objective, Optimum, newton, refine_large
 from transmod.estimation.starts import Starts
 from transmod.estimation.windows import Windows
+from transmod.support.arrays import Array
 
 _SAME = 0.01
 """Log-likelihoods this close belong to one maximum."""
@@ -255,7 +255,7 @@ class Search:
         row."""
         start, whole = self.starts.whole.start, self.starts.whole
         if (
-            not isinstance(start, FreeStart)
+            not isinstance(start, FreeFirstLaw)
             or whole.starts[-1] < 1_000 * len(whole.group)
             or self.starts.memoryless
         ):
@@ -268,7 +268,7 @@ class Search:
             result[free] = values
             return result
 
-        def objective(values: Array, order: int) -> Evaluation:
+        def objective(values: Array, n_derivatives: int) -> Evaluation:
             value, gradient, hessian = on_heads(placed(values), 2)
             return Evaluation(value, gradient[free], hessian[np.ix_(free, free)])
 

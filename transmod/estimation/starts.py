@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from transmod.arrays import Array
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.likelihood import Evaluation, Likelihood
 from transmod.estimation.optimise import newton
 from transmod.estimation.tracks import Tracks
-from transmod.threads import inner
+from transmod.support.arrays import Array
+from transmod.support.threads import inner
 
 SAMPLE_ROWS = 12_000
 _WINDOW = 250

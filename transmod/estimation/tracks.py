@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from transmod.arrays import Array, changes, distinct, ranges
-from transmod.estimation.laws import First, Law, Start, Table
+from transmod.estimation.laws import First, FirstLaw, TransitionLaw, TransitionTable
 from transmod.estimation.likelihood import Evaluation
 from transmod.estimation.predictors import Predictors, Shift, gram
 from transmod.families.base import Density, Family
+from transmod.support.arrays import Array, changes, distinct, ranges
 
 if TYPE_CHECKING:
     from transmod.chain.recursions import Chain, Sums
@@ -38,8 +38,8 @@ class Emission:
     def eta(self, w: Array, shift: Shift | None, group: Array) -> list[Array]:
         return [item.values(w, shift, group) for item in self.predictors]
 
-    def density(self, w: Array, shift: Shift | None, group: Array, order: int) -> Density:
-        found = self.family.density(self.y, self.eta(w, shift, group), order)
+    def density(self, w: Array, shift: Shift | None, group: Array, n_derivatives: int) -> Density:
+        found = self.family.density(self.y, self.eta(w, shift, group), n_derivatives)
         if self.observed is None:
             return found
         slopes = [np.where(self.observed, slope, 0.0) for slope in found.slopes]
@@ -66,7 +66,7 @@ class Prepared(NamedTuple):
     chain: "Chain"
     scale: Array
     """(node, row) logarithm of what each row's densities were divided by."""
-    table: Table
+    table: TransitionTable
     first: First
     densities: list[Density]
 
@@ -79,10 +79,10 @@ class Tracks:
     starts: Array
     group: Array
     """Of each track, in order."""
-    start: Start
+    start: FirstLaw
     first_index: Array
     first_mask: Array | None
-    law: Law
+    law: TransitionLaw
     index: Array
     emissions: list[Emission]
     allowed: Array | None
@@ -130,7 +130,7 @@ class Tracks:
             starts=starts,
             group=group,
             start=self.start.take(first_patterns, first_owners),
-            first_index=first_index if type(self.start) is not Start else np.zeros_like(first_index),
+            first_index=first_index if type(self.start) is not FirstLaw else np.zeros_like(first_index),
             first_mask=None if self.first_mask is None else self.first_mask[tracks],
             law=self.law.take(patterns, owners),
             index=index,
@@ -148,13 +148,13 @@ class Tracks:
         owners = group[new][examples] if self.mixed else np.broadcast_to(0, len(examples))
         return index[new][examples], owners, ranks[np.cumsum(new) - 1]
 
-    def prepare(self, w: Array, shift: Shift | None, order: int, in_logs: bool = False) -> Prepared:
+    def prepare(self, w: Array, shift: Shift | None, n_derivatives: int, in_logs: bool = False) -> Prepared:
         """``in_logs`` skips the densities themselves, which Viterbi does not need."""
         from transmod.chain.recursions import Chain  # Numba loads only when a model needs it.
 
-        table, first = self.law.table(w, shift, order), self.start.first(w, shift, order)
+        table, first = self.law.table(w, shift, n_derivatives), self.start.first(w, shift, n_derivatives)
         group = self.row_group
-        densities = [emission.density(w, shift, group, order) for emission in self.emissions]
+        densities = [emission.density(w, shift, group, n_derivatives) for emission in self.emissions]
         logs = [found.log for found in densities] + ([] if self.allowed is None else [self.allowed[:, None]])
         log_density = sum(logs[1:], logs[0])
         scale = np.zeros((1, 1)) if in_logs else np.maximum(log_density.max(axis=0), -1e300)
@@ -174,7 +174,9 @@ class Tracks:
         )
         return Prepared(chain, scale, table, first, densities)
 
-    def _run(self, at: Prepared, width: int, shape: tuple[int, int], weights: Array, order: int) -> "Sums":
+    def _run(
+        self, at: Prepared, width: int, shape: tuple[int, int], weights: Array, n_derivatives: int
+    ) -> "Sums":
         from transmod.chain.recursions import Slopes, Sums, differentiate
 
         chain, n_rows = at.chain, len(self.index)
@@ -198,7 +200,7 @@ class Tracks:
             scores,
             _dense(np.concatenate(columns) % width),
         )
-        full = int(order == 2)
+        full = int(n_derivatives == 2)
         sums = Sums(
             np.zeros(shape),
             np.zeros((*shape, width)),
@@ -207,14 +209,16 @@ class Tracks:
             np.zeros((*chain.moves.shape[:2], chain.moves.shape[3] * full)),
             np.zeros((self.n_states, n_rows * full)),
         )
-        differentiate(chain, slopes, self.group if shape[1] > 1 else 0 * self.group, weights, order, sums)
+        differentiate(
+            chain, slopes, self.group if shape[1] > 1 else 0 * self.group, weights, n_derivatives, sums
+        )
         return sums
 
-    def total(self, w: Array, weights: Array, order: int) -> Evaluation:
-        at, weights, width = self.prepare(w, None, order), weights[self.group], len(w) + 1
-        sums = self._run(at, width, (1, 1), weights, order)
+    def total(self, w: Array, weights: Array, n_derivatives: int) -> Evaluation:
+        at, weights, width = self.prepare(w, None, n_derivatives), weights[self.group], len(w) + 1
+        sums = self._run(at, width, (1, 1), weights, n_derivatives)
         value = self._value(at, sums, weights)
-        if order < 2:
+        if n_derivatives < 2:
             return Evaluation(value, sums.gradient[0, 0], np.zeros((1, 1)))
         hessian = sums.cross[:, :width] + sums.cross[:, :width].T
         self.law.add_curvature(w, at.table, sums.move_counts, hessian)
@@ -252,10 +256,12 @@ class Tracks:
         """The (state, row) probabilities given the data."""
         return self.expected(w, np.ones(len(self.group)))[1]
 
-    def by_group(self, w: Array, shift: Shift | None, n_groups: int, order: int) -> tuple[Array, Array]:
-        at = self.prepare(w, shift, order)
+    def by_group(
+        self, w: Array, shift: Shift | None, n_groups: int, n_derivatives: int
+    ) -> tuple[Array, Array]:
+        at = self.prepare(w, shift, n_derivatives)
         n_nodes = 1 if shift is None else shift.effects.shape[1]
-        sums = self._run(at, len(w) + 1, (n_nodes, n_groups), np.ones(len(self.group)), order)
+        sums = self._run(at, len(w) + 1, (n_nodes, n_groups), np.ones(len(self.group)), n_derivatives)
         new = changes(self.group)
         sums.value[:, self.group[new]] += np.add.reduceat(at.scale, self.starts[:-1][new], axis=1)
         return sums.value, sums.gradient

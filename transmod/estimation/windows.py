@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from transmod.arrays import Array, ranges
-from transmod.estimation.laws import Start
+from transmod.estimation.laws import FirstLaw
 from transmod.estimation.likelihood import BLOCK_ROWS, Likelihood
 from transmod.estimation.tracks import Tracks
+from transmod.support.arrays import Array, ranges
 
 OVERLAP = 160
 
@@ -100,7 +100,7 @@ class Windows:
             np.repeat(self.track[later], 2 * size), begin, np.full(len(begin), OVERLAP), np.arange(len(begin))
         )
         mask = np.tile(np.eye(size), (2 * len(later), 1))
-        return replace(seams, start=Start(size), first_index=0 * seams.first_index, first_mask=mask)
+        return replace(seams, start=FirstLaw(size), first_index=0 * seams.first_index, first_mask=mask)
 
     def are_exact(self, w: Array) -> bool:
         """Whether there is a cut, and the chain forgets across every one, to rounding error."""

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from transmod.arrays import Array
-from transmod.checks import check_options
+from transmod.support.arrays import Array
+from transmod.support.checks import check_options
 
 LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 
@@ -68,6 +68,14 @@ class Family:
     """Each parameter's link: ``"identity"``, ``"log"``, ``"logit"`` or ``"atanh"``."""
     discrete = False
     circular = False
+    multivariate = False
+    """Whether the response has several columns, as in ``"a + b ~ 1"``. ``y`` then has a row for each."""
+    nominal = False
+    """Whether the response is a category, and the parameters are the probabilities of all categories."""
+    binary = False
+    """Whether the response is 0 or 1, which two labels may stand for."""
+    trials: str | int | None = None
+    """For counts of successes, the column or number of trials. ``y`` then has them as a second row."""
     location = False
     """Whether shifting the response shifts the driven parameters and nothing else."""
     mean_range = (-np.inf, np.inf)
@@ -123,6 +131,15 @@ class Family:
     def free(self, parameter: str, n_states: int) -> Array:
         """Mark the states in which the parameter is estimated."""
         return np.ones(n_states, dtype=bool)
+
+    def possible_states(self, y: Array, n_states: int) -> Array:
+        """Mark the (row, state) pairs in which the value can occur, where options rule some out."""
+        return np.ones((y.shape[-1], n_states), dtype=bool)
+
+    @property
+    def names_states(self) -> bool:
+        """Whether the options treat the states differently, so that they cannot be exchanged."""
+        return False
 
     def supports(self, y: Array) -> Array:
         """Mark the values that the family can produce."""
@@ -201,13 +218,13 @@ class Family:
             [np.clip(x, *bounds[link]) if link in bounds else x for link, x in zip(links, eta, strict=True)]
         )
 
-    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
+    def density(self, y: Array, eta: Sequence[Array], n_derivatives: int) -> Density:
         """Everything that the likelihood needs. Override it only to share work between the derivatives."""
         params = self._inside(eta)
         return Density(
             self.logpdf(y, *params),
-            list(self.slopes(y, *params)) if order >= 1 else [],
-            self.curvature(y, *params) if order == 2 else {},
+            list(self.slopes(y, *params)) if n_derivatives >= 1 else [],
+            self.curvature(y, *params) if n_derivatives == 2 else {},
         )
 
 

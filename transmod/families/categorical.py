@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from transmod.arrays import Array
-from transmod.checks import check_limit
 from transmod.families.base import Density, Family
+from transmod.support.arrays import Array
+from transmod.support.checks import check_limit
 
 
 class Categorical(Family):
@@ -26,6 +26,7 @@ class Categorical(Family):
 
     name = "categorical"
     discrete = True
+    nominal = True
     mean_range = (0, 1)
 
     def __init__(self, allowed: Any = None, **options: Any) -> None:
@@ -50,6 +51,13 @@ class Categorical(Family):
         bound.parameters, bound.mask = {f"prob[{label}]": "logit" for label in labels}, allowed.T
         bound._check_formulas()
         return bound
+
+    def possible_states(self, y: Array, n_states: int) -> Array:
+        return np.asarray(self.mask[y.astype(int)])
+
+    @property
+    def names_states(self) -> bool:
+        return not self.mask.all()
 
     @property
     def driven(self) -> list[str]:
@@ -77,11 +85,11 @@ class Categorical(Family):
             raise ValueError("A category has a positive probability in a state that allowed= rules out.")
         return list((logs - logs[self.mask.argmax(axis=0), np.arange(logs.shape[1])]) * self.mask)
 
-    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
+    def density(self, y: Array, eta: Sequence[Array], n_derivatives: int) -> Density:
         logs, codes = self._log_probs(eta), y.astype(int)
         log, probs, each = _pick(logs, codes), np.exp(logs), range(len(logs))
-        slopes = [(codes == c) - probs[c] for c in each] if order else []
-        pairs = [(a, b) for b in each for a in range(1, b + 1)] if order == 2 else []
+        slopes = [(codes == c) - probs[c] for c in each] if n_derivatives else []
+        pairs = [(a, b) for b in each for a in range(1, b + 1)] if n_derivatives == 2 else []
         return Density(log, slopes, {(a, b): probs[a] * (probs[b] - (a == b)) for a, b in pairs})
 
     def logpdf(self, y: Array, *probs: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from transmod.arrays import Array
 from transmod.families.base import Density, Family
+from transmod.support.arrays import Array
 
 
 def wrap(angle: Array) -> Array:
@@ -58,14 +58,14 @@ class VonMises(Circular):
     name = "von_mises"
     parameters = {"mean": "identity", "kappa": "log"}
 
-    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
+    def density(self, y: Array, eta: Sequence[Array], n_derivatives: int) -> Density:
         kappa, (cos, sin) = np.exp(eta[1]), _turn(y, eta[0])
         log = kappa * (cos - 1) - np.log(2 * np.pi * special.i0e(kappa))
-        if order == 0:
+        if n_derivatives == 0:
             return Density(log, [], {})
         length, pull = special.i1e(kappa) / special.i0e(kappa), kappa * sin
         curvature = {(0, 0): -kappa * cos, (0, 1): pull, (1, 1): kappa * cos - kappa**2 * (1 - length**2)}
-        return Density(log, [pull, kappa * (cos - length)], curvature if order == 2 else {})
+        return Density(log, [pull, kappa * (cos - length)], curvature if n_derivatives == 2 else {})
 
     def logpdf(self, y: Array, mean: Array, kappa: Array) -> Any:
         return self.density(y, [mean, np.log(kappa)], 0).log
@@ -89,16 +89,16 @@ class WrappedCauchy(Circular):
     name = "wrapped_cauchy"
     parameters = {"mean": "identity", "rho": "logit"}
 
-    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
+    def density(self, y: Array, eta: Sequence[Array], n_derivatives: int) -> Density:
         rho, rest, (cos, sin) = special.expit(eta[1]), special.expit(-eta[1]), _turn(y, eta[0])
         spread = rest**2 + 2 * rho * (1 - cos)
         log = np.log(rest * (1 + rho) / (2 * np.pi)) - np.log(spread)
-        if order == 0:
+        if n_derivatives == 0:
             return Density(log, [], {})
         rate, own = rho * rest, 2 * rho**2 / (1 + rho)
         pull, push = 2 * rho * sin / spread, 2 * rate * (cos - rho) / spread
         curvature = {}
-        if order == 2:
+        if n_derivatives == 2:
             curvature = {
                 (0, 0): pull**2 - 2 * rho * cos / spread,
                 (0, 1): pull * (rest + push),

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from transmod.arrays import Array
 from transmod.families.base import Family, log_rising, log_rising_slope
+from transmod.support.arrays import Array
 
 
 class Count(Family):
@@ -92,6 +92,7 @@ class Bernoulli(Family):
     """Zero or one, with ``mean`` the probability of one. Of two labels, the second counts as one."""
 
     name = "bernoulli"
+    binary = True
     parameters = {"mean": "logit"}
     discrete = True
     mean_range = (0, 1)

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from transmod.arrays import Array
 from transmod.families.base import LOG_ROOT_2PI, Density, Family
+from transmod.support.arrays import Array
 
 _STEEPEST = 16.0
 """The largest partial correlation on the link scale, which leaves a column a ten-millionth of its spread."""
@@ -24,6 +24,7 @@ class MultivariateGaussian(Family):
     """
 
     name = "multivariate_gaussian"
+    multivariate = True
     location = True
     size = 0
 
@@ -78,7 +79,7 @@ class MultivariateGaussian(Family):
         return [*params[:size], *map(np.log, params[size : 2 * size]), *map(np.arctanh, partials)]
 
     def _root(
-        self, eta: Sequence[Array], order: int
+        self, eta: Sequence[Array], n_derivatives: int
     ) -> tuple[Array, list[Array], dict[tuple[int, int], Array]]:
         """The (..., column, column) Cholesky factor of the covariance, from the log sds and partial
         correlations.
@@ -104,9 +105,9 @@ class MultivariateGaussian(Family):
         each = range(len(factors))
         return (
             np.stack([row(number) for number in range(size)], axis=-2),
-            [row(rows[p], p) for p in each] if order else [],
+            [row(rows[p], p) for p in each] if n_derivatives else [],
             {(p, q): row(rows[p], p, q) for q in each for p in range(q + 1) if rows[p] == rows[q]}
-            if order == 2
+            if n_derivatives == 2
             else {},
         )
 
@@ -114,10 +115,10 @@ class MultivariateGaussian(Family):
     def _rows(self) -> list[int]:
         return [*range(self.size), *(b for b, _ in self._pairs)]
 
-    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
+    def density(self, y: Array, eta: Sequence[Array], n_derivatives: int) -> Density:
         """Everything is whitened first, so that nearly collinear columns lose no precision."""
         size, present = self.size, ~np.isnan(y)
-        root, slopes, bends = self._root([np.atleast_1d(x) for x in eta[size:]], order)
+        root, slopes, bends = self._root([np.atleast_1d(x) for x in eta[size:]], n_derivatives)
         index: Any = slice(None)
         patterns = present[:, :1] if present.all() else present
         if root.shape[-3] == 1 and not present.all():
@@ -151,7 +152,7 @@ class MultivariateGaussian(Family):
             np.where(is_proper, np.log(diagonal).sum(axis=-1), np.nan) + patterns.sum(axis=0) * LOG_ROOT_2PI
         )
         log = -sum(x * x for x in white) / 2 - constant[..., index]
-        if order == 0:
+        if n_derivatives == 0:
             return Density(log, [], {})
         # Parameter p changes the covariance by outer(e, v) and its transpose, where e picks a row. Whitened,
         # e is a column of the whitener and v is one of ``pushed``.
@@ -160,7 +161,7 @@ class MultivariateGaussian(Family):
         pulls, pushes = times(whitener.swapaxes(-1, -2), white), times(pushed.swapaxes(-1, -2), white)
         mixed = by_row(whitener.swapaxes(-1, -2) @ pushed)
         first = [*pulls, *(pulls[a] * pushes[p] - mixed[a, p] for p, a in enumerate(rows))]
-        if order == 1:
+        if n_derivatives == 1:
             return Density(log, first, {})
         precision, overlap = (by_row(matrix.swapaxes(-1, -2) @ matrix) for matrix in (whitener, pushed))
         second = {(a, b): -precision[a, b] for b in range(size) for a in range(b + 1)}

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from transmod.arrays import Array
 from transmod.families.base import Density, Family, moments
 from transmod.families.real import normal_density
+from transmod.support.arrays import Array
 
 
 class Positive(Family):
@@ -30,7 +30,7 @@ class Gamma(Positive):
     name = "gamma"
     parameters = {"mean": "log", "sd": "log"}
 
-    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
+    def density(self, y: Array, eta: Sequence[Array], n_derivatives: int) -> Density:
         shape, ratio = np.exp(2 * (eta[0] - eta[1])), y * np.exp(-eta[0])
         log_y = np.log(y)
         # Written around the mean, so that a large shape does not cancel away the digits.
@@ -38,12 +38,12 @@ class Gamma(Positive):
         large = shape > 1e4
         exact = shape * (np.log(shape) - 1) - special.gammaln(shape)
         log = deviance - log_y + np.where(large, np.log(shape / (2 * np.pi)) / 2 - 1 / (12 * shape), exact)
-        if order == 0:
+        if n_derivatives == 0:
             return Density(log, [], {})
         exact = shape * (np.log(shape) - special.digamma(shape))
         by_shape, by_mean = deviance + np.where(large, 0.5 + 1 / (12 * shape), exact), shape * (ratio - 1)
         slopes = [by_mean + 2 * by_shape, -2 * by_shape]
-        if order == 1:
+        if n_derivatives == 1:
             return Density(log, slopes, {})
         twice = 4 * (
             by_shape + np.where(large, -0.5 - 1 / (6 * shape), shape - shape**2 * special.zeta(2, shape))
@@ -71,9 +71,9 @@ class Lognormal(Positive):
     name = "lognormal"
     parameters = {"meanlog": "identity", "sdlog": "log"}
 
-    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
+    def density(self, y: Array, eta: Sequence[Array], n_derivatives: int) -> Density:
         log_y = np.log(y)
-        found = normal_density(log_y, eta[0], eta[1], order)
+        found = normal_density(log_y, eta[0], eta[1], n_derivatives)
         return found._replace(log=found.log - log_y)
 
     def logpdf(self, y: Array, meanlog: Array, sdlog: Array) -> Any:
@@ -98,17 +98,17 @@ class Weibull(Positive):
     name = "weibull"
     parameters = {"scale": "log", "shape": "log"}
 
-    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
+    def density(self, y: Array, eta: Sequence[Array], n_derivatives: int) -> Density:
         shape, log_y = np.exp(eta[1]), np.log(y)
         z = shape * (log_y - eta[0])
         hazard = np.exp(np.minimum(z, 200))
         excess = hazard - 1
         curvature = {}
-        if order == 2:
+        if n_derivatives == 2:
             mixed = excess + z * hazard
             curvature = {(0, 0): -(shape**2) * hazard, (0, 1): shape * mixed, (1, 1): -z * mixed}
         return Density(
-            eta[1] - log_y + z - hazard, [shape * excess, 1 - z * excess] if order else [], curvature
+            eta[1] - log_y + z - hazard, [shape * excess, 1 - z * excess] if n_derivatives else [], curvature
         )
 
     def logpdf(self, y: Array, scale: Array, shape: Array) -> Any:

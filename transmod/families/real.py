@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from transmod.arrays import Array
 from transmod.families.base import LOG_ROOT_2PI, Density, Family, log_rising, log_rising_slope
+from transmod.support.arrays import Array
 
 
-def normal_density(y: Array, mean: Array, log_sd: Array, order: int) -> Density:
+def normal_density(y: Array, mean: Array, log_sd: Array, n_derivatives: int) -> Density:
     """In few passes over the rows, since most models spend their time here."""
     precision = np.exp(-2 * log_sd)
     residual = y - mean
-    if order == 0 and residual.shape == np.broadcast_shapes(residual.shape, precision.shape):
+    if n_derivatives == 0 and residual.shape == np.broadcast_shapes(residual.shape, precision.shape):
         residual *= residual
         residual *= -0.5 * precision
         residual -= log_sd + LOG_ROOT_2PI
@@ -23,8 +23,8 @@ def normal_density(y: Array, mean: Array, log_sd: Array, order: int) -> Density:
     square = pull * residual
     log = square * -0.5
     log -= log_sd + LOG_ROOT_2PI
-    curvature = {(0, 0): -precision, (0, 1): -2 * pull, (1, 1): -2 * square} if order == 2 else {}
-    return Density(log, [pull, square - 1] if order else [], curvature)
+    curvature = {(0, 0): -precision, (0, 1): -2 * pull, (1, 1): -2 * square} if n_derivatives == 2 else {}
+    return Density(log, [pull, square - 1] if n_derivatives else [], curvature)
 
 
 class Gaussian(Family):
@@ -34,8 +34,8 @@ class Gaussian(Family):
     parameters = {"mean": "identity", "sd": "log"}
     location = True
 
-    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
-        return normal_density(y, eta[0], eta[1], order)
+    def density(self, y: Array, eta: Sequence[Array], n_derivatives: int) -> Density:
+        return normal_density(y, eta[0], eta[1], n_derivatives)
 
     def logpdf(self, y: Array, mean: Array, sd: Array) -> Any:
         return normal_density(y, mean, np.log(sd), 0).log

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from transmod.arrays import Array
 from transmod.families.base import Density, Family
 from transmod.families.counts import Poisson
 from transmod.families.positive import Gamma
+from transmod.support.arrays import Array
 
 
 class ZeroInflated(Family):
@@ -28,17 +28,17 @@ class ZeroInflated(Family):
         """Replace zeros that the base family cannot take."""
         return y if self.discrete else np.where(y == 0, np.max(y) or 1.0, y)
 
-    def density(self, y: Array, eta: Sequence[Array], order: int) -> Density:
-        inner, zero = self.base.density(self._for_base(y), eta[:-1], order), y == 0
+    def density(self, y: Array, eta: Sequence[Array], n_derivatives: int) -> Density:
+        inner, zero = self.base.density(self._for_base(y), eta[:-1], n_derivatives), y == 0
         from_base, extra = inner.log + special.log_expit(-eta[-1]), special.log_expit(eta[-1])
         log = np.where(zero, np.logaddexp(from_base, extra) if self.discrete else extra, from_base)
-        if order == 0:
+        if n_derivatives == 0:
             return Density(log, [], {})
         share = np.exp(from_base - log) if self.discrete else 1.0 - zero
         prob, last = special.expit(eta[-1]), len(eta) - 1
         slopes = [*(share * slope for slope in inner.slopes), 1 - share - prob]
         curvature = {pair: share * second for pair, second in inner.curvature.items()}
-        if order == 2:
+        if n_derivatives == 2:
             curvature[last, last] = prob * (prob - 1)
             if self.discrete:  # A zero may have come from either source.
                 gaps = [*inner.slopes, -1.0]

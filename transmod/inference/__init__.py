@@ -1,1 +1,1 @@
-"""Tests of hypotheses, resampling and derived quantities."""
+"""Tests and resampling, for any fit."""

@@ -1,24 +1,26 @@
 """Put several fits on the rows that all of them can use."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import singledispatch
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array
-from transmod.data.formula import parse, quote
+from transmod.core.fit import Fit
+from transmod.core.fitting import refit
+from transmod.core.problem import Problem
+from transmod.core.variants import narrowed
 from transmod.inference.nesting import check_comparable
+from transmod.support.arrays import Array
 
-if TYPE_CHECKING:
-    from transmod.models.base import PanelModel
-    from transmod.models.results import PanelResults
+_MOST_ROUNDS = 10
+"""Two or three rounds of narrowing settle any ordinary panel."""
 
 
-def _matching(model: "PanelModel", other: "PanelModel") -> Array:
+def _matching(problem: Problem, other: Problem) -> Array:
     """For each of a model's panel rows, the other's row of the same group and time, or -1."""
-    ours, theirs = model.sample.panel, other.sample.panel
+    ours, theirs = problem.sample.panel, other.sample.panel
     if ours.clock.rule.get("size") != theirs.clock.rule.get("size") or (ours.groups is None) != (
         theirs.groups is None
     ):
@@ -40,102 +42,68 @@ def _matching(model: "PanelModel", other: "PanelModel") -> Array:
     return np.asarray(keys[1].get_indexer(keys[0]))
 
 
-def _check_same_data(model: "PanelModel", other: "PanelModel", matches: Array) -> None:
+def _check_same_data(problem: Problem, other: Problem, matches: Array) -> None:
     rows = np.flatnonzero(matches >= 0)
-    if not (model.sample.modelled[rows] & other.sample.modelled[matches[rows]]).any():
+    if not (problem.sample.modelled[rows] & other.sample.modelled[matches[rows]]).any():
         raise ValueError("The fits are of different data: they have no modelled row in common.")
-    for ours, theirs in zip(model.outcome_numbers(), other.outcome_numbers(), strict=True):
+    for ours, theirs in zip(problem.outcome_numbers(), other.outcome_numbers(), strict=True):
         differ = np.abs(ours[rows] - theirs[matches[rows]]) > 1e-6 * np.abs(ours[rows])
         if differ.any():
             raise ValueError(
                 "The fits are of different data: their outcomes differ at "
-                f"{model.sample.panel.describe(rows[np.argmax(differ)])}."
+                f"{problem.sample.panel.describe(rows[np.argmax(differ)])}."
             )
-    groups = model.sample.panel.group[rows], other.sample.panel.group[matches[rows]]
-    both = model.sample.modelled[rows] & other.sample.modelled[matches[rows]]
+    groups = problem.sample.panel.group[rows], other.sample.panel.group[matches[rows]]
+    both = problem.sample.modelled[rows] & other.sample.modelled[matches[rows]]
     weights = [
         item.sample.weights.group[group][both] * item.sample.weights.scale
-        for item, group in zip((model, other), groups, strict=True)
+        for item, group in zip((problem, other), groups, strict=True)
     ]
     if (
-        model.sample.weights.row is None
+        problem.sample.weights.row is None
         and other.sample.weights.row is None
         and not np.allclose(weights[0], weights[1])
     ):
         raise ValueError("The fits are of different data: their weights differ.")
 
 
-def with_first_states(model: Any, formula: str) -> str:
-    """With random effects a fit must condition on every held-back outcome, or a deeper lag would stand in for
-    it."""
-    parsed, term = parse(formula), (f"first({quote(model.outcome)})",)
-    conditioned = any(
-        item.kind == "first" and item.column == model.outcome
-        for item in model.designs["transition"].variables
-    )
-    return (
-        formula
-        if conditioned or model.initial != "conditional"
-        else str(replace(parsed, terms=(*parsed.terms, term)))
-    )
+@singledispatch
+def on_same_history(first: Problem, problems: list[Any]) -> list[Any]:
+    """Variants of models of one kind that need the same history before a row."""
+    return problems
 
 
-def _same_history(models: list[Any]) -> list[Any]:
-    """Give observed chains one depth of history and one way with gaps."""
-    if models[0].is_hidden:
-        return models
-    depth = max(model.space.depth for model in models)
-    gaps = "sum" if any(model.rows.has_gaps for model in models) else "drop"
-    adjust = any(model.layout.random for model in models) and len({model.space.depth for model in models}) > 1
-    adjust &= max(model.order for model in models) > 1 or any("first(" in model.formula for model in models)
-    return [
-        model
-        if model.space.depth == depth
-        and not adjust
-        and (
-            model.gaps == gaps
-            or (
-                np.array_equal(model.sample.modelled, models[0].sample.modelled)
-                and gaps == "drop"
-                and all(item.sample.panel is item.panel for item in models)
-            )
-        )
-        else model.respecified(
-            with_first_states(model, model.formula) if adjust else None, hold_back=depth, gaps=gaps
-        )
-        for model in models
-    ]
-
-
-def common_models(models: Sequence["PanelModel"]) -> list["PanelModel"]:
+def common_models(problems: Sequence[Problem]) -> list[Problem]:
     """The models themselves if they already use the same rows."""
-    for other in models[1:]:
-        check_comparable(models[0], other)
-        _check_same_data(models[0], other, _matching(models[0], other))
-    found: list[Any] = _same_history(list(models))
-    for _ in range(10):  # Dropping a step can end a stretch that one fit summed over, so repeat until stable.
-        narrowed = [_narrowed(model, found) for model in found]
-        if all(new is old for new, old in zip(narrowed, found, strict=True)):
+    for other in problems[1:]:
+        check_comparable(problems[0], other)
+        _check_same_data(problems[0], other, _matching(problems[0], other))
+    found: list[Any] = on_same_history(problems[0], list(problems))
+    for _ in range(
+        _MOST_ROUNDS
+    ):  # Dropping a step can end a stretch that one fit summed over, so repeat until stable.
+        fewer = [_narrowed(problem, found) for problem in found]
+        if all(new is old for new, old in zip(fewer, found, strict=True)):
             return found
-        found = narrowed
+        found = fewer
     raise ValueError("The fits cannot be put on the same rows. Drop the incomplete rows from the data first.")
 
 
-def _narrowed(model: "PanelModel", models: Sequence["PanelModel"]) -> "PanelModel":
-    usable = {name: marks.copy() for name, marks in model.sample.usable.items()}
-    for other in (other for other in models if other is not model):
-        matches = _matching(model, other)
+def _narrowed(problem: Problem, problems: Sequence[Problem]) -> Problem:
+    usable = {name: marks.copy() for name, marks in problem.sample.usable.items()}
+    for other in (other for other in problems if other is not problem):
+        matches = _matching(problem, other)
         for name in usable:
             usable[name] &= np.append(other.sample.usable[name], False)[matches]
-    if all(np.array_equal(usable[name], marks) for name, marks in model.sample.usable.items()):
-        return model
-    restart = {"restart": True} if model.is_hidden else {}
-    return model.respecified(
-        only={name: model.sample.panel.position[marks] for name, marks in usable.items()}, **restart
-    )
+    if all(np.array_equal(usable[name], marks) for name, marks in problem.sample.usable.items()):
+        return problem
+    return narrowed(problem, usable, problem.sample.panel)
 
 
-def common_fits(fits: Sequence["PanelResults"]) -> list["PanelResults"]:
+def common_fits(fits: Sequence[Fit]) -> list[Fit]:
     """Refit those whose rows change."""
-    models = common_models([fit.model for fit in fits])
-    return [fit if model is fit.model else fit.refit(model) for fit, model in zip(fits, models, strict=True)]
+    problems = common_models([fit.problem for fit in fits])
+    return [
+        fit if problem is fit.problem else refit(fit, problem)
+        for fit, problem in zip(fits, problems, strict=True)
+    ]

@@ -1,23 +1,19 @@
 """Whether one fit's model lies inside another's, and by how many dimensions that the data can see."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import singledispatch
+from typing import Any
 
 import numpy as np
 
-from transmod.arrays import Array, distinct_rows
-from transmod.components.views import View
-from transmod.errors import NoAnswerError
-from transmod.estimation.basis import eigen
+from transmod.components.predictor_views import View
+from transmod.core.fit import Fit
+from transmod.core.problem import Problem
+from transmod.estimation.anchors import eigen
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.predictors import add_at, gram
-
-if TYPE_CHECKING:
-    from transmod.models.results import PanelResults
-
-
-class NotNested(NoAnswerError):
-    """Two fits have no likelihood-ratio test."""
+from transmod.support.arrays import Array, distinct_rows
+from transmod.support.errors import NotNested
 
 
 @dataclass
@@ -35,7 +31,23 @@ class Nesting:
     """Further correlations and loadings."""
 
 
-def check_comparable(full: Any, restricted: Any) -> None:
+@singledispatch
+def check_same_rows(full: Problem, restricted: Any) -> None:
+    """Refuse another model of the same kind whose options make it a likelihood of other data."""
+
+
+@singledispatch
+def check_same_form(full: Problem, restricted: Any) -> None:
+    """Raise ``NotNested`` for another model of the same kind whose laws have another form."""
+
+
+@singledispatch
+def first_law_varies(problem: Problem) -> bool:
+    """Whether a first law that is taken from the transitions differs by group."""
+    return False
+
+
+def check_comparable(full: Problem, restricted: Problem) -> None:
     """Refuse models that differ in anything but their terms."""
     if type(full) is not type(restricted) or full.response_columns != restricted.response_columns:
         raise ValueError(
@@ -48,62 +60,19 @@ def check_comparable(full: Any, restricted: Any) -> None:
         raise ValueError(
             "The fits date different entries, so they are of different data. Give both the same exact=."
         )
-    if full.is_hidden:
-        if [item.codes for item in full.responses] != [item.codes for item in restricted.responses]:
-            raise ValueError("The fits are of different outcomes, so their likelihoods cannot be compared.")
-        return
-    if set(full.states) != set(restricted.states):
-        raise ValueError(
-            f"The fits are of different data: their states are {full.states} and {restricted.states}."
-        )
-    if (
-        full.gaps != restricted.gaps
-        and not (full.layout.random and not restricted.layout.random)
-        and (len(full.rows.summed) or len(restricted.rows.summed))
-    ):
-        raise ValueError(
-            "One fit sums over gaps and the other drops them, so they are of different data. Give both the "
-            "same gaps=."
-        )
-    if (full.initial == "conditional") != (restricted.initial == "conditional"):
-        raise ValueError(
-            "Only one of the fits models the first states, so they are of different data. Give both the "
-            "same initial=."
-        )
+    check_same_rows(full, restricted)
 
 
-def check_same_kind(full: Any, restricted: Any) -> None:
+def check_same_kind(full: Problem, restricted: Problem) -> None:
     """Refuse models whose laws have different forms."""
     check_comparable(full, restricted)
-    if full.is_hidden and full.k_states != restricted.k_states:
-        raise NotNested(
-            "The fits have different numbers of states, for which the chi-squared law fails. Use "
-            "test_states()."
-        )
+    check_same_form(full, restricted)
     if full.states != restricted.states or not np.array_equal(
         full.space.permitted, restricted.space.permitted
     ):
         raise NotNested(
             "The fits are not nested: they differ in the order of their states, or in absorbing or forbidden."
         )
-    if full.is_hidden:
-        for one, other in zip(full.responses, restricted.responses, strict=True):
-            if type(one.family) is not type(other.family) or one.family.options().get(
-                "allowed"
-            ) != other.family.options().get("allowed"):
-                raise NotNested(
-                    f"The fits are not nested: they give {one.name!r} different families or masks. Compare "
-                    "their AIC."
-                )
-        if full.order < restricted.order:
-            raise NotNested(
-                "The fits are not nested: the restricted one has the higher order. Call this on the larger "
-                "fit."
-            )
-    elif full.options["link"] != restricted.options["link"] or (
-        full.is_ordinal != restricted.is_ordinal and len(full.space) > 2
-    ):
-        raise NotNested("The fits are not nested: they have different families or links. Compare their AIC.")
 
 
 def _affine(coordinates: Coordinates, gram: Array) -> Array:
@@ -112,7 +81,7 @@ def _affine(coordinates: Coordinates, gram: Array) -> Array:
 
 
 def _grams(
-    full: Any, restricted: Any, pairs: list[tuple[View, View | None]], positive: bool
+    full: Problem, restricted: Problem, pairs: list[tuple[View, View | None]], positive: bool
 ) -> tuple[Array, Array, Array]:
     """Cross products of the two models' designs on the cells, in their working coefficients."""
     sizes = full.n_working + 1, restricted.n_working + 1
@@ -163,15 +132,14 @@ def _range(matrix: Array) -> tuple[Array, Array]:
     return sizes[kept], axes[:, kept]
 
 
-def nest(full: "PanelResults", restricted: "PanelResults") -> Nesting:
+def nest(full: Fit, restricted: Fit) -> Nesting:
     """For fits of the same rows. Raises ``NotNested`` unless the restricted model is a case of the full
     one."""
-    large, small = full.model, restricted.model
+    large, small = full.problem, restricted.problem
     check_same_kind(large, small)
     views, theirs = large.views(None, large), small.views(restricted.estimate, large)
-    shared_start = small.is_hidden and small.sample.designs["transition"].matrix.shape[1] == 1
     if ("initial" in theirs and "initial" not in views and "initial" in small.designs) or (
-        "initial" in views and "initial" not in theirs and small.is_hidden and not shared_start
+        "initial" in views and "initial" not in theirs and first_law_varies(small)
     ):
         raise NotNested("The fits are not nested: one's law of the first state is not a case of the other's.")
     pairs = [(view, theirs.get(name)) for name, view in views.items()]
@@ -204,8 +172,10 @@ def nest(full: "PanelResults", restricted: "PanelResults") -> Nesting:
     return Nesting(df, embedding, axes, *_new_spreads(large, small))
 
 
-def _new_spreads(full: Any, restricted: Any) -> tuple[list[str], int]:
-    ours, theirs = (model.layout.names[len(model.layout.coefficients) :] for model in (full, restricted))
+def _new_spreads(full: Problem, restricted: Problem) -> tuple[list[str], int]:
+    ours, theirs = (
+        problem.layout.names[len(problem.layout.coefficients) :] for problem in (full, restricted)
+    )
     if theirs and (not set(theirs) <= set(ours) or full.random_column != restricted.random_column):
         raise NotNested(
             "The fits are not nested: the restricted one has random effects that the other lacks."

@@ -1,19 +1,20 @@
 """The model without covariates and lags, which statsmodels' ``llnull`` and its kin refer to."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import singledispatch
+from typing import Any
 
-from transmod.components.states import as_list
+from transmod.core.fit import Fit
+from transmod.core.fitting import fit_problem
+from transmod.core.problem import Problem
+from transmod.core.settings import Settings
+from transmod.core.variants import narrowed
 from transmod.data.formula import Formula, parse
 
-if TYPE_CHECKING:
-    from transmod.models.base import PanelModel
-    from transmod.models.results import PanelResults
 
-
-def n_null_params(model: "PanelModel") -> int:
+def n_null_params(problem: Problem) -> int:
     """Its intercepts, and the spreads of the random effects, which it keeps."""
-    layout, kept = model.layout, set(model.layout.coefficients)
+    layout, kept = problem.layout, set(problem.layout.coefficients)
     count = len(layout.names) - len(layout.coefficients)
     for part in layout.parts.values():
         intercepts = [name for name, owner in layout.terms.items() if owner == (part.name, "Intercept")]
@@ -24,25 +25,22 @@ def n_null_params(model: "PanelModel") -> int:
     return count
 
 
-def _intercept_only(text: Any) -> Any:
+def intercept_only(text: Any) -> Any:
     if not isinstance(text, str) or "~" not in text:
         return text
     formula: Formula = parse(text)
     return str(replace(formula, terms=((),)))
 
 
-def null_llf(results: "PanelResults") -> float:
-    """On the same rows, with the same states, permitted moves, offsets and random effects."""
-    model: Any = results.model
-    options = {"initial": _intercept_only(model.options["initial"])}
-    if model.is_hidden:
-        families = [item.family.with_intercepts_only() for item in model.responses]
-        formula: Any = list(map(_intercept_only, as_list(model.formula)))
-        options |= {"transition": _intercept_only(model.options["transition"]), "family": families}
-    else:
-        formula = _intercept_only(model.formula)
-        options |= {"hold_back": model.space.depth, "gaps": model.gaps, "nonproportional": None}
-    null = model.respecified(formula, **options)
-    usable = {name: model.sample.panel.position[marks] for name, marks in model.sample.usable.items()}
-    null = null.respecified(only=usable, **({"restart": True} if model.is_hidden else {}))
-    return float(null.fit(n_quad=results.settings["n_quad"], cov_type="nonrobust", progress=False).llf)
+@singledispatch
+def without_covariates(problem: Problem) -> Problem:
+    """The model with intercepts alone, and the same states, permitted moves, offsets and random effects."""
+    raise NotImplementedError
+
+
+def null_llf(fit: Fit) -> float:
+    """On the rows of the fit."""
+    sample = fit.problem.sample
+    null = narrowed(without_covariates(fit.problem), sample.usable, sample.panel)
+    settings = Settings(cov_type="nonrobust", n_quad=fit.settings["n_quad"], progress=False)
+    return fit_problem(null, None, settings, None).llf

@@ -1,26 +1,26 @@
 """Replicates with a random stream each, so that the workers never change the numbers; and the bootstrap."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from transmod.arrays import Array
-from transmod.checks import check_choice, check_count
 from transmod.components.clusters import Clusters
-from transmod.errors import FitError, NoAnswerError
+from transmod.core.fit import Fit, Reference
+from transmod.core.fitting import refit
+from transmod.core.variants import on_data, reweighted
 from transmod.estimation.boundary import allowed_fall
-from transmod.inference.simulation import simulated_frame
-from transmod.inference.tables import Table
-from transmod.inference.uncertainty import ALPHA, Reference, check_alpha, extremes, widened
-from transmod.progress import Progress
-
-if TYPE_CHECKING:
-    from transmod.models.results import PanelResults
+from transmod.quantities.profiles import parameter_limits, profile_limits
+from transmod.quantities.simulation import simulated_frame
+from transmod.quantities.table import Table
+from transmod.quantities.uncertainty import ALPHA, extremes, widened
+from transmod.support.arrays import Array
+from transmod.support.checks import check_alpha, check_choice, check_count
+from transmod.support.errors import FitError, NoAnswerError, warn
+from transmod.support.progress import Progress
 
 Task = Callable[[int, np.random.Generator], Any]
 
@@ -95,7 +95,18 @@ class Bootstrap:
         return self.params.mask(infinite).std().mask(infinite.any(), np.inf)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals, widened for empty cells and for few clusters as the fit's own are."""
+        """Percentile intervals, widened for empty cells and for few clusters as the fit's own are.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the level.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``lower`` and ``upper``.
+        """
         check_alpha(alpha)
         lower, upper = (
             self.params.quantile(alpha / 2, interpolation="lower"),
@@ -118,7 +129,18 @@ class Bootstrap:
         return pd.DataFrame({"lower": limits[0], "upper": limits[1]}, self.params.columns)
 
     def summary_frame(self, alpha: float = 0.05) -> Table:
-        """The estimates with their bootstrap errors and intervals."""
+        """The estimates with their bootstrap errors and intervals.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the level.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``estimate``, ``se``, ``lower`` and ``upper``.
+        """
         return Table({"estimate": self.estimate, "se": self.bse, **self.conf_int(alpha)})
 
     @property
@@ -132,27 +154,27 @@ class Bootstrap:
         return f"<p>{self._title}</p>{self.summary_frame().to_html()}"
 
 
-def _statistic(results: Any, statistic: Callable[[Any], Any] | None) -> pd.Series:
-    found = results.params if statistic is None else statistic(results)
+def _statistic(fit: Fit, statistic: Callable[[Any], Any] | None) -> pd.Series:
+    found = fit.params if statistic is None else statistic(fit)
     if isinstance(found, pd.DataFrame):
         return found["estimate"] if "estimate" in found else found.stack(future_stack=True)
     return found if isinstance(found, pd.Series) else pd.Series(np.ravel(found))
 
 
 def _bootstrap_replicate(
-    results: "PanelResults", clusters: Clusters | None, statistic: Any, _: int, rng: np.random.Generator
+    fit: Fit, clusters: Clusters | None, statistic: Any, _: int, rng: np.random.Generator
 ) -> Any:
-    model = results.model
+    problem = fit.problem
     if clusters is None:
-        model = model.on(simulated_frame(results, None, None, rng), refit=True)
+        problem = on_data(problem, simulated_frame(fit, None, None, rng), is_replicate=True)
     else:
-        model = model.reweighted(clusters.resampled(model.sample.units.frequency, rng))
-    refit = results.refit(model, results.estimate.point, n_starts=1, aligned=True)
-    return _statistic(refit, statistic).to_numpy() if refit.converged else None
+        problem = reweighted(problem, clusters.resampled(problem.sample.units.frequency, rng))
+    again = refit(fit, problem, fit.estimate.point, n_starts=1, aligned=True)
+    return _statistic(again, statistic).to_numpy() if again.converged else None
 
 
 def bootstrap(
-    results: "PanelResults",
+    fit: Fit,
     n_boot: int = 200,
     *,
     method: str = "groups",
@@ -161,61 +183,43 @@ def bootstrap(
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> Bootstrap:
-    """Refit the model to resampled or simulated data. Hidden states keep the labels that they have here.
-
-    Parameters
-    ----------
-    n_boot : int
-        The number of replicates.
-    method : {"groups", "parametric"}
-        Resample whole groups, or the clusters of the fit's errors if those are coarser. Or simulate
-        from the fit.
-    statistic : callable, optional
-        Takes a fit and returns numbers or a table of estimates. By default, the parameters.
-    rng : int or Generator, optional
-        Each replicate gets its own stream from it. The default is a fixed seed.
-    n_jobs : int, optional
-        The number of joblib workers, which does not change the result.
-    progress : bool
-        Whether to show a progress bar after two seconds.
-    """
+    """Refit the model to resampled or simulated data."""
     check_choice("method", method, ["groups", "parametric"])
-    if method == "groups" and results.model.sample.units.frequency.sum() < 2:
+    if method == "groups" and fit.problem.sample.units.frequency.sum() < 2:
         raise ValueError("There is only one group to resample. Use method='parametric'.")
-    original = _statistic(results, statistic)
-    sample, cluster = results.model.sample, (results.settings["cov_kwds"] or {}).get("groups")
+    original = _statistic(fit, statistic)
+    sample, cluster = fit.problem.sample, (fit.settings["cov_kwds"] or {}).get("groups")
     if method == "parametric" and cluster not in (None, sample.units.labels.name):
         raise ValueError(f"The model cannot simulate the dependence within {cluster!r}. Use method='groups'.")
     clusters = Clusters.read(sample, cluster) if method == "groups" else None
-    task = partial(_bootstrap_replicate, results, clusters, statistic)
+    task = partial(_bootstrap_replicate, fit, clusters, statistic)
     found = [
         row
         for row in replicate(task, check_count("n_boot", n_boot), rng, n_jobs, progress)
         if row is not None
     ]
     if len(found) < 0.9 * n_boot:
-        warnings.warn(
-            f"{n_boot - len(found)} of {n_boot} replicates could not be fitted, which may bias the rest.",
-            stacklevel=2,
-        )
+        warn(f"{n_boot - len(found)} of {n_boot} replicates could not be fitted, which may bias the rest.")
     replicates = pd.DataFrame(found, columns=original.index, dtype=float)
-    limits = results.conf_int if statistic is None and np.isinf(original).any() else None
-    reference = results.reference if results.record["n_clusters"] and clusters else Reference()
+    limits = partial(parameter_limits, fit) if statistic is None and np.isinf(original).any() else None
+    reference = fit.reference if fit.record["n_clusters"] and clusters else Reference()
     return Bootstrap(
-        original, replicates, n_boot - len(found), _boundary_reach(results, statistic), reference, limits
+        original, replicates, n_boot - len(found), _boundary_reach(fit, statistic), reference, limits
     )
 
 
-def _boundary_reach(results: "PanelResults", statistic: Any) -> Array | None:
-    if statistic is None or not results.estimate.drift[: len(results.model.layout.coefficients)].any():
+def _boundary_reach(fit: Fit, statistic: Any) -> Array | None:
+    if statistic is None or not fit.estimate.drift[: len(fit.problem.layout.coefficients)].any():
         return None
 
     def at(point: Array) -> Array:
-        estimate = replace(results.estimate, point=point, flat=results.estimate.flat[:, :0], drift=0 * point)
-        return np.asarray(
-            _statistic(type(results)(results.model, estimate, results.record), statistic), dtype=float
+        estimate = replace(
+            fit.estimate, point=point, flat=fit.estimate.flat[:, :0], drift=np.zeros_like(point)
         )
+        return np.asarray(_statistic(Fit(fit.problem, estimate, fit.record), statistic), dtype=float)
 
-    here = at(results.estimate.point)
+    here = at(fit.estimate.point)
     with np.errstate(invalid="ignore"):
-        return np.where(np.isfinite(here), np.abs(extremes(at, here, results.boundary(ALPHA)[0]) - here), 0)
+        return np.where(
+            np.isfinite(here), np.abs(extremes(at, here, profile_limits(fit, ALPHA)[0]) - here), 0
+        )

@@ -1,64 +1,31 @@
 """Wald tests that allow for infinite and undetermined coefficients, and for few clusters."""
 
-import re
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import patsy
 from scipy import linalg, stats
 from statsmodels.stats.contrast import ContrastResults, MultiCompResult
 from statsmodels.stats.multitest import multipletests
 
-from transmod.arrays import Array
-from transmod.checks import check_unused, nearest
+from transmod.core.fit import Fit
+from transmod.core.parameters import linear_hypothesis, parameter_name
 from transmod.estimation.estimate import Estimate
-from transmod.inference.tables import Table
-
-if TYPE_CHECKING:
-    from transmod.models.results import PanelResults
-
-_LAG = re.compile(r"\blag\(\s*((?:[^(),]|\([^()]*\))+?)\s*(?:,\s*(\d+)\s*)?\)")
+from transmod.quantities.table import Table
+from transmod.support.arrays import Array
+from transmod.support.checks import nearest
+from transmod.support.errors import warn
 
 
-def parameter_name(names: Sequence[str], text: Any) -> Any:
-    """Text with each lag spelt as in the names, so that ``lag(y)`` is ``lag(y, 1)``."""
-    if not isinstance(text, str) or text in names:
-        return text
-    return _LAG.sub(lambda match: f"lag({match[1]}, {match[2] or 1})", text)
-
-
-def linear_hypothesis(names: list[str], given: Any, omitted: Sequence[str] = ()) -> tuple[Array, Array]:
-    """``R`` and ``q`` of ``R @ params == q``, from any form that statsmodels takes."""
-    if isinstance(given, Mapping):
-        given = {parameter_name(names, key): value for key, value in given.items()}
-    elif isinstance(given, list):
-        given = [parameter_name(names, item) for item in given]
-    given = parameter_name(names, given)
-    try:
-        constraint = patsy.DesignInfo(names).linear_constraint(given)
-    except (patsy.PatsyError, ValueError, TypeError) as error:
-        origin = getattr(error, "origin", None)
-        unknown = next(iter(set(given) - set(names)), "") if isinstance(given, Mapping) else ""
-        unknown = origin.code[origin.start :].split("=")[0].strip() if origin else unknown
-        lost = [name for name in omitted if name in str(given)]
-        hint = f"{lost[-1]} was omitted from the model." if lost else nearest(unknown or given, names)
-        raise ValueError(
-            f"Cannot read the hypothesis {given!r}: {getattr(error, 'message', error)}. {hint}"
-        ) from None
-    return constraint.coefs, constraint.constants[:, 0]
-
-
-def _hypothesis(results: "PanelResults", given: Any) -> tuple[Array, Array]:
+def _hypothesis(fit: Fit, given: Any) -> tuple[Array, Array]:
     """A hypothesis about mean directions is taken at the nearest of its equivalent angles."""
-    model = results.model
-    left, right = linear_hypothesis(model.layout.names, given, model.learned["omitted"])
-    is_angle = np.isin(model.layout.names, model.angles)
+    problem = fit.problem
+    left, right = linear_hypothesis(problem.layout.names, given, problem.learned["omitted"])
+    is_angle = np.isin(problem.layout.names, problem.angles)
     of_angles = ~left[:, ~is_angle].any(axis=1) & (left % 1 == 0).all(axis=1)
-    turns = np.rint((left @ results.estimate.point - right) / (2 * np.pi))
+    turns = np.rint((left @ fit.estimate.point - right) / (2 * np.pi))
     return left, right + 2 * np.pi * turns * of_angles
 
 
@@ -73,7 +40,7 @@ class Wald(NamedTuple):
 
 
 def joint_test(
-    results: "PanelResults",
+    fit: Fit,
     estimate: Estimate,
     left: Array,
     right: Array | float = 0.0,
@@ -88,7 +55,7 @@ def joint_test(
     if leak.any():
         determined = linalg.null_space((leak / sizes[:, None]).T, rcond=1e-5).T
         distance, spread, rows = determined @ distance, determined @ spread, determined @ rows
-    chi2, df, n_clusters = np.nan, 0, results.record["n_clusters"]
+    chi2, df, n_clusters = np.nan, 0, fit.record["n_clusters"]
     if spread.size:
         axes, lengths, _ = np.linalg.svd(spread, full_matrices=False)
         kept = lengths > (1e-6 if leak.any() else 1e-11)
@@ -99,28 +66,22 @@ def joint_test(
         and df >= n_clusters - 1
         and (wanted := np.linalg.matrix_rank(rows)) >= n_clusters
     ):
-        warnings.warn(
+        warn(
             f"{wanted} restrictions cannot be tested together with only {n_clusters} clusters, so the test "
-            "is NaN.",
-            stacklevel=3,
+            "is NaN."
         )
         return Wald(np.nan, int(wanted), np.nan, np.nan, np.nan)
-    f, df_denom = chi2 / max(df, 1), results.df_resid_inference
+    f, df_denom = chi2 / max(df, 1), fit.df_resid_inference
     if n_clusters is not None:  # The adjusted Wald F, which is Hotelling's.
         f, df_denom = f * (df_denom - df + 1) / df_denom, df_denom - df + 1
-    by_f = results.use_t if use_f is None else use_f
+    by_f = fit.use_t if use_f is None else use_f
     pvalue = stats.f.sf(f, max(df, 1), df_denom) if by_f else stats.chi2.sf(chi2, max(df, 1))
     return Wald(chi2, df, f, df_denom, float(pvalue))
 
 
-def t_test(results: "PanelResults", r_matrix: Any, use_t: bool | None = None, **unused: Any) -> Any:
-    """Test linear hypotheses one at a time, such as ``"smoke = 0, age = 2 * dose"``.
-
-    Returns statsmodels' ``ContrastResults``. A finite combination of infinite coefficients is tested as
-    usual, and one that the data do not determine has a NaN error.
-    """
-    check_unused("t_test", unused)
-    (left, right), estimate = _hypothesis(results, r_matrix), results.estimate
+def t_test(fit: Fit, r_matrix: Any, use_t: bool | None = None) -> Any:
+    """Test linear hypotheses one at a time, such as ``"smoke = 0, age = 2 * dose"``."""
+    (left, right), estimate = _hypothesis(fit, r_matrix), fit.estimate
     estimable, heading = estimate.estimable(left), left @ estimate.drift
     infinite = np.where(
         np.abs(heading) > 1e-4 * (np.abs(left) @ np.abs(estimate.drift)), np.copysign(np.inf, heading), np.nan
@@ -128,70 +89,48 @@ def t_test(results: "PanelResults", r_matrix: Any, use_t: bool | None = None, **
     effect = np.where(estimable, left @ estimate.point, infinite)
     sd = np.linalg.norm(left @ estimate.root, axis=1)
     sd = np.where(estimable & (sd > 0), sd, np.nan)
-    statistic, df = (effect - right) / sd, results.df_resid_inference
-    if results.use_t if use_t is None else use_t:
+    statistic, df = (effect - right) / sd, fit.df_resid_inference
+    if fit.use_t if use_t is None else use_t:
         return ContrastResults(effect=effect, t=statistic, sd=sd, df_denom=df)
     return ContrastResults(effect=effect, statistic=statistic, sd=sd, df_denom=df, distribution="norm")
 
 
-def wald_test(
-    results: "PanelResults", r_matrix: Any, use_f: bool | None = None, scalar: bool = True, **unused: Any
-) -> Any:
-    """Test linear hypotheses jointly, under the fit's ``cov_type``.
-
-    Returns statsmodels' ``ContrastResults``. Under cluster errors the default is the adjusted F test. A
-    hypothesis about an infinite coefficient, or with as many restrictions as clusters, gives NaN.
-    """
-    check_unused("wald_test", unused)
-    left, right = _hypothesis(results, r_matrix)
-    test = joint_test(results, results.estimate, left, right)
-    if not results.estimate.estimable(left).all():
-        warnings.warn(
-            "The hypothesis involves an infinite or undetermined coefficient. Use an LR test.", stacklevel=2
-        )
+def wald_test(fit: Fit, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
+    """Test linear hypotheses jointly, under the fit's ``cov_type``."""
+    left, right = _hypothesis(fit, r_matrix)
+    test = joint_test(fit, fit.estimate, left, right)
+    if not fit.estimate.estimable(left).all():
+        warn("The hypothesis involves an infinite or undetermined coefficient. Use an LR test.")
         test = test._replace(chi2=np.nan, f=np.nan, df=len(left))
     chi2, f = (np.float64(x) if scalar else np.array([[x]]) for x in (test.chi2, test.f))
-    if results.use_t if use_f is None else use_f:
+    if fit.use_t if use_f is None else use_f:
         return ContrastResults(F=f, df_denom=test.df_denom, df_num=test.df)
     return ContrastResults(
         chi2=chi2, df_denom=test.df, statistic=chi2, distribution="chi2", dist_args=(test.df,)
     )
 
 
-def f_test(results: "PanelResults", r_matrix: Any, **unused: Any) -> Any:
-    """``wald_test`` with an F statistic."""
-    check_unused("f_test", unused)
-    return wald_test(results, r_matrix, use_f=True)
-
-
-def term_columns(results: "PanelResults") -> dict[str, tuple[str, str, list[int]]]:
+def term_columns(fit: Fit) -> dict[str, tuple[str, str, list[int]]]:
     """For each term's row label: its part, the term itself, and its coefficients in every equation."""
-    layout = results.model.layout
+    layout = fit.problem.layout
     found: dict[str, tuple[str, str, list[int]]] = {}
     for number, name in enumerate(layout.coefficients):
         part, term = layout.terms[name]
-        label = term if part == "transition" and not results.model.is_hidden else f"{part}:{term}"
+        label = fit.problem.term_label(part, term)
         found.setdefault(label, (part, term, []))[2].append(number)
     return found
 
 
 def wald_test_terms(
-    results: "PanelResults",
+    fit: Fit,
     skip_single: bool = False,
     extra_constraints: Sequence[tuple[str, Any]] | None = None,
     combine_terms: Sequence[str] | None = None,
-    scalar: bool = True,
 ) -> Table:
-    """A Wald test of each term of each formula, over all of the term's equations.
-
-    Infinite coefficients are left out of a test, and ``df_constraint`` counts the rest. ``skip_single``
-    leaves out terms with one coefficient. ``extra_constraints`` adds (name, hypothesis) pairs, and
-    ``combine_terms`` a test of all the terms that hold each text. The table also answers to statsmodels'
-    ``.table`` and ``.summary_frame()``.
-    """
+    """A Wald test of each term of each formula, over all of the term's equations."""
     terms, identity = (
-        {label: found[2] for label, found in term_columns(results).items()},
-        np.eye(len(results.params)),
+        {label: found[2] for label, found in term_columns(fit).items()},
+        np.eye(len(fit.params)),
     )
     hypotheses: list[tuple[str, Array, Any]] = [
         (label, identity[numbers], 0.0)
@@ -203,30 +142,27 @@ def wald_test_terms(
         if not numbers:
             raise ValueError(f"combine_terms names {text!r}, which is in no term. {nearest(text, terms)}")
         hypotheses.append((text, identity[numbers], 0.0))
-    hypotheses += [(label, *_hypothesis(results, given)) for label, given in extra_constraints or []]
-    tests = [joint_test(results, results.estimate, left, right) for _, left, right in hypotheses]
+    hypotheses += [(label, *_hypothesis(fit, given)) for label, given in extra_constraints or []]
+    tests = [joint_test(fit, fit.estimate, left, right) for _, left, right in hypotheses]
     table = {
-        "statistic": [test.f if results.use_t else test.chi2 for test in tests],
+        "statistic": [test.f if fit.use_t else test.chi2 for test in tests],
         "pvalue": [test.pvalue for test in tests],
         "df_constraint": [test.df for test in tests],
     }
-    if results.use_t:
+    if fit.use_t:
         table["df_denom"] = [test.df_denom for test in tests]
     return Table(table, pd.Index([label for label, _, _ in hypotheses], name="term"))
 
 
 def t_test_pairwise(
-    results: "PanelResults",
+    fit: Fit,
     term_name: str,
     method: str | Sequence[str] = "hs",
     alpha: float = 0.05,
     factor_labels: Sequence[str] | None = None,
 ) -> Any:
-    """Compare each pair of a categorical term's levels, in each equation, with adjusted p-values.
-
-    ``method`` is one or more of those of statsmodels' ``multipletests``. Returns its ``MultiCompResult``.
-    """
-    terms, layout = term_columns(results), results.model.layout
+    """Compare each pair of a categorical term's levels, in each equation, with adjusted p-values."""
+    terms, layout = term_columns(fit), fit.problem.layout
     term_name, contrasts = parameter_name(list(terms), term_name), {}
     for part, term, _ in (found for label, found in terms.items() if term_name in (label, found[1])):
         learned = layout.parts[part].design.learned
@@ -249,7 +185,7 @@ def t_test_pairwise(
             f"No equation has all the levels of a term {term_name!r}. {nearest(term_name, terms)}"
         )
     matrix = np.array(list(contrasts.values()))
-    frame = t_test(results, matrix).summary_frame(xname=list(contrasts), alpha=alpha)
+    frame = t_test(fit, matrix).summary_frame(xname=list(contrasts), alpha=alpha)
     pvalues = frame.iloc[:, 3].dropna()
     for name in [method] if isinstance(method, str) else method:
         rejected, adjusted = multipletests(pvalues, alpha, name)[:2]

@@ -1,1 +1,1 @@
-"""The two models, their results and summaries."""
+"""The public classes, which alone know statsmodels' base classes."""

@@ -12,6 +12,7 @@ _ADVICE = {
     "hessian_factor": _FOR_INDEPENDENT_ROWS,
     "score_factor": _FOR_INDEPENDENT_ROWS,
     "im_ratio": "Compare the errors of fit() with those of fit(cov_type='cluster').",
+    "link": "See options['link'] of a MarkovLogit. Hidden moves are always multinomial logits.",
     "pred_table": "Use decode() or state_probs().",
     "raise_on_perfect_prediction": "A fit reports the infinite coefficients instead.",
     "resid_dev": "Use pseudo_residuals().",

@@ -1,0 +1,1 @@
+"""What every kind of model is: a structure, that structure on data, and a fit of it."""

@@ -1,0 +1,1 @@
+"""Summaries, and their text, HTML, LaTeX and CSV."""

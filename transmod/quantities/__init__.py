@@ -1,0 +1,1 @@
+"""What any fit implies: probabilities, times, effects, predictions and simulated data."""

@@ -1,0 +1,119 @@
+"""The occupancy that the data show, to set beside the fitted one."""
+
+from functools import singledispatch
+
+import numpy as np
+import pandas as pd
+
+from transmod.core.fit import Fit
+from transmod.core.problem import Problem
+from transmod.quantities.chains import state_index
+from transmod.quantities.horizon import check_horizon
+from transmod.quantities.routes import changing
+from transmod.support.arrays import Array, changes
+
+
+def steps_since_start(problem: Problem) -> Array:
+    """Each panel row's steps after its group's first known history. Negative if it has none, or comes before
+    it."""
+    panel, firsts = problem.sample.panel, problem.averaged_rows("first")
+    begins = np.full(len(panel.labels), np.iinfo(np.int64).max // 2)
+    begins[panel.group[firsts]] = panel.step[firsts]
+    return np.asarray(panel.step - begins[panel.group])
+
+
+@singledispatch
+def shown_states(problem: Problem, params: Array) -> Array:
+    """The (panel row, state) shares that the data show.
+
+    They are NaN where a row shows nothing, and zero where it shows only that the group was still followed.
+    """
+    raise NotImplementedError
+
+
+@singledispatch
+def likeliest_states(problem: Problem, params: Array) -> Array:
+    """Each panel row's observed or decoded state, or -1."""
+    raise NotImplementedError
+
+
+def follow_up(problem: Problem) -> int:
+    """The steps that a tenth of the groups reach, and for a chain in time that stay within the data's
+    times."""
+    panel, since = problem.sample.panel, steps_since_start(problem)
+    lengths = since[panel.starts[1:] - 1]
+    horizon = np.quantile(lengths[lengths >= 0], 0.9)
+    if any(item.column == problem.options["time"] for item in changing(problem)):
+        places = panel.clock.origins[panel.group] / panel.clock.rule["size"] + panel.step
+        in_rows = panel.clock.rule["unit"] == "row"
+        horizon = min(
+            horizon,
+            lengths[lengths >= 0].min() if in_rows else round(places.max() - places[since == 0].max()),
+        )
+    return int(np.clip(horizon, 1, 100))
+
+
+def observed_occupancy(fit: Fit, horizon: int | None) -> pd.DataFrame:
+    """(step, state) shares from step 0, NaN where nobody was seen."""
+    problem = fit.problem
+    horizon = follow_up(problem) if horizon is None else check_horizon("horizon", horizon)
+    sample, space, since = problem.sample, problem.space, steps_since_start(problem)
+    panel, weights = sample.panel, sample.weights.group[sample.panel.group]
+    if sample.weights.row is not None:
+        weights = weights * np.maximum.reduceat(sample.weights.row, panel.starts[:-1])[panel.group]
+    probs = shown_states(problem, fit.estimate.point)
+    rows = np.flatnonzero((since >= 0) & ~np.isnan(probs[:, 0]))
+    group, since, probs, weights = panel.group[rows], since[rows], probs[rows], weights[rows]
+    is_known, is_unbroken = (probs == 1).any(axis=1).all(), (np.diff(since)[~changes(group)[1:]] == 1).all()
+    if is_known and is_unbroken:
+        shares = _aalen_johansen(since, probs.argmax(axis=1), weights, len(space), horizon)
+    else:
+        shares = _by_survival(group, since, probs, weights, space.absorbing, horizon)
+    return pd.DataFrame(shares, pd.RangeIndex(horizon + 1, name="step"), state_index(problem))
+
+
+def _aalen_johansen(since: Array, codes: Array, weights: Array, size: int, horizon: int) -> Array:
+    """For groups that are seen at every step until they drop out."""
+    moves = np.flatnonzero((since > 0) & (since <= horizon))
+    counts = np.zeros((horizon + 1, size, size))
+    np.add.at(counts, (since[moves], codes[moves - 1], codes[moves]), weights[moves])
+    followed = np.append(True, counts[1:].any(axis=(1, 2)))
+    counts += np.eye(size) * ~counts.any(axis=2, keepdims=True)  # With nobody at risk, nobody moves.
+    laws = [np.bincount(codes[since == 0], weights[since == 0], size) / weights[since == 0].sum()]
+    for table in counts[1:]:
+        laws.append(laws[-1] @ (table / table.sum(axis=1, keepdims=True)))
+    return np.where(followed[:, None], laws, np.nan)
+
+
+def _by_survival(
+    group: Array, since: Array, probs: Array, weights: Array, absorbing: Array, horizon: int
+) -> Array:
+    """Kaplan-Meier for the absorbing states, and the survivors shared out as those who were seen.
+
+    A group is at risk until its last row, whether or not it is seen in between. ``probs`` is zero in a row
+    that shows only that the group was still followed.
+    """
+    size, heads = horizon + 2, changes(group)
+    since = np.minimum(since, horizon + 1)
+    last = since[np.roll(heads, -1)][np.cumsum(heads) - 1]
+
+    def total(steps: Array, amounts: Array) -> Array:
+        return np.array(
+            [np.bincount(steps, weights * column, size + 1)[: horizon + 1] for column in amounts.T]
+        ).T
+
+    ended = probs * absorbing
+    entries = ended - np.roll(ended, 1, axis=0) * ~heads[:, None]
+    leaving = entries.sum(axis=1, keepdims=True)
+    changes_in_risk = (
+        total(np.zeros_like(since), heads[:, None])
+        - total(since + 1, leaving)
+        - total(last + 1, heads[:, None] - leaving)
+    )
+    at_risk = np.cumsum(changes_in_risk, axis=0)
+    hazards = total(since, entries) / np.where(at_risk > 1e-9, at_risk, np.inf)
+    surviving = np.cumprod(1 - hazards.sum(axis=1))
+    absorbed = np.cumsum(hazards * np.append(1, surviving[:-1])[:, None], axis=0)
+    seen = total(since, probs * ~absorbing)
+    shares = seen / np.where(seen.any(axis=1), seen.sum(axis=1), np.nan)[:, None]
+    return np.where(absorbing, np.where(at_risk > 1e-9, absorbed, np.nan), surviving[:, None] * shares)

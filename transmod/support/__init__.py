@@ -1,0 +1,1 @@
+"""Arrays, checks, errors, threads and progress. Nothing here knows of a chain."""
