@@ -90,12 +90,12 @@ def test_a_plain_observed_chain_loads_neither_numba_nor_matplotlib(pytestconfig)
 def test_an_interrupt_stops_an_endless_fit(pytestconfig):
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); from tests.panels"
-        " import *; tm.progress.is_watched = lambda: True; signal.alarm(60);"
+        " import *; tm.support.progress.is_watched = lambda: True; signal.alarm(60);"
         "hidden('x ~ 1', panel(THREE, 250, 110), k_states=3).fit(n_starts=10**9)"
     )
     with subprocess.Popen(
         [sys.executable, "-c", code], stderr=subprocess.PIPE, cwd=pytestconfig.rootpath
     ) as process:
-        process.stderr.read(5)  # The progress bar has appeared.
+        assert process.stderr.read(8).strip() == b"Fitting"  # The progress bar has appeared.
         process.send_signal(signal.SIGINT)
         assert b"KeyboardInterrupt" in process.communicate(timeout=30)[1]

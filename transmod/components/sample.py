@@ -9,11 +9,9 @@ import pandas as pd
 
 from transmod.data import columns
 from transmod.data.design import Rows
-from transmod.data.factors import Variable
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
-from transmod.support.arrays import Array, changes
-from transmod.support.errors import warn
+from transmod.support.arrays import Array
 
 
 @dataclass
@@ -60,7 +58,9 @@ def _checked(panel: Panel, name: Hashable, rows: Array) -> Array:
     wrong = ~(np.isfinite(weights) & (weights >= 0))
     if wrong.any():
         at = int(np.argmax(wrong))
-        kind = "missing" if np.isnan(weights[at]) else "negative" if weights[at] < 0 else "infinite"
+        kind = "negative" if weights[at] < 0 else "infinite"
+        if np.isnan(weights[at]):
+            kind = "missing"
         raise ValueError(
             f"Column {name!r} has a {kind} weight, {weights[at]:g}, at {panel.describe(rows[at])}. Weights "
             "must be finite and not negative: correct it, or drop the group."
@@ -138,60 +138,3 @@ class Sample:
             "unused": self.unused,
             "notes": self.notes,
         }
-
-
-def count_unused(panel: Panel, used: Array, reasons: Mapping[str, Array]) -> dict[str, int]:
-    """The caller's unused rows, each under the first reason that applies."""
-    given = panel.source >= 0
-    counts, left = {"empty": len(panel.frame) - int(given.sum())}, np.flatnonzero(given & ~used)
-    for reason, marks in reasons.items():
-        applies = marks[left]
-        counts[reason], left = int(applies.sum()), left[~applies]
-    counts["other"] = len(left)
-    return {reason: count for reason, count in counts.items() if count}
-
-
-def restrict(panel: Panel, only: Mapping[str, Array] | None, name: str) -> Array:
-    """Mark the rows that a comparison keeps, from their positions."""
-    if only is None or name not in only:
-        return np.ones(len(panel), dtype=bool)
-    return np.isin(panel.position, only[name])
-
-
-def filled_terms_note(values: PanelValues, variables: list[Variable], used: Array) -> list[str]:
-    """A comparison such as ``x > 0`` is False where ``x`` is missing, which should not go unnoticed."""
-    for variable in variables:
-        if count := np.count_nonzero(used & columns.is_missing(values[variable])):
-            return [f"{variable} is missing in {count:,} used rows, where its term has a value all the same."]
-    return []
-
-
-def after_first_run(panel: Panel, running: Array, informative: Array) -> tuple[Array, Array]:
-    """Mark the running rows that come before, and after, the group's first unbroken run with any data."""
-    run = np.cumsum(running & (changes(panel.group) | ~np.roll(running, 1)))
-    rows = np.flatnonzero(running & informative)
-    rows = rows[changes(panel.group[rows])]
-    first = np.full(len(panel.labels), -1)
-    first[panel.group[rows]] = run[rows]
-    own = first[panel.group]
-    return running & (run < own), running & (run > own) & (own >= 0)
-
-
-def warn_of_cut_rows(cut: Array, kept: Array) -> None:
-    if cut.sum() > kept.sum():
-        warn(
-            f"{cut.sum():,} rows follow a gap that cannot be summed over, and only {kept.sum():,} are used: "
-            "with random effects, starting again there would bias the lags. Fill in what is missing at "
-            "those steps. In long series the bias is small, and restart=True keeps the rows."
-        )
-
-
-def check_complete(panel: Panel, names: list[str], rows: Array) -> None:
-    """For ``missing="raise"``."""
-    for name in names:
-        lacking = rows & (panel.source >= 0) & columns.is_missing(panel.observed(name))
-        if lacking.any():
-            raise ValueError(
-                f"Column {name!r} is missing in {lacking.sum():,} rows, such as "
-                f"{panel.describe(int(np.argmax(lacking)))}. Fill them in, or use missing='drop'."
-            )

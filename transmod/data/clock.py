@@ -428,7 +428,9 @@ def _date_ruler(name: Hashable, index: pd.DatetimeIndex, offset: Any, unit: str 
     if offset is None and unit is None:
         daily = np.ptp(wall.asi8 % _DAY) == 0
         monthly = daily and (wall.day.nunique() == 1 or wall.is_month_end.all())
-        unit = "month" if monthly else "wall" if daily else "elapsed"
+        unit = "wall" if daily else "elapsed"
+        if monthly:
+            unit = "month"
         if unit == "elapsed" and np.gcd.reduce(wall.asi8 - wall.asi8[0]) > np.gcd.reduce(
             index.asi8 - index.asi8[0]
         ):
@@ -485,7 +487,7 @@ def row_clock(starts: Array, times: Column | None) -> Clock:
     """For steps that count a group's rows. Past its last row a group's time is unknown."""
     lengths, rule, stride = np.diff(starts), {"unit": "row", "size": 1}, 2**32
     if times is None:
-        return Clock(Ruler("row", starts[:0], lambda at: at), 0 * lengths, rule)
+        return Clock(Ruler("row", starts[:0], lambda at: at), np.zeros_like(lengths), rule)
 
     def labels(at: Array) -> Column:
         group, step = np.divmod(at, stride)

@@ -67,7 +67,8 @@ def clean(values: Any) -> Column:
     if isinstance(dtype, pd.CategoricalDtype):
         return _labelled(series.array.codes, dtype.categories, dtype.ordered)
     if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
-        return series.to_numpy(dtype=float if dtype.kind == "f" else np.int64 if dtype != "uint64" else dtype)
+        whole = dtype if dtype == "uint64" else np.int64
+        return series.to_numpy(dtype=float if dtype.kind == "f" else whole)
     if dtype.kind == "f":
         return series.to_numpy(float, na_value=np.nan)
     if dtype.kind in "iu":

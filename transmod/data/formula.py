@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from keyword import iskeyword
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import patsy
 
@@ -130,7 +130,9 @@ def _expand_calls(text: str) -> str:
 def steps_argument(call: ast.Call, default: int = 1) -> int:
     """The k of ``lag(v, k)``, ``lags(v, k)`` or ``first(v, k)``."""
     given = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
-    steps = default if not given else given[0].value if isinstance(given[0], ast.Constant) else None
+    steps: Any = default
+    if given:
+        steps = given[0].value if isinstance(given[0], ast.Constant) else None
     if not call.args or len(given) > 1 or type(steps) is not int or steps < 1:
         raise ValueError(f"{ast.unparse(call)} needs a variable and a whole number of steps, from 1 up.")
     check_limit("steps of lag", steps, f"Shorten {ast.unparse(call)}.")

@@ -73,7 +73,7 @@ class Panel:
             times = None if times is None else take(times, order)
         starts = run_starts(group)
         by_row = times is None or (isinstance(step, str) and step == "row")
-        steps = ranges(0 * starts[1:], np.diff(starts)) if by_row else group
+        steps = ranges(np.zeros_like(starts[1:]), np.diff(starts)) if by_row else group
         panel = cls(frame, groups, time, labels, source, group, steps, row_clock(starts, times))
         panel.starts = starts
         if times is None:

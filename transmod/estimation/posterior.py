@@ -34,7 +34,7 @@ def covering_nodes(
         (peak.centre, peak.root, mass) for peak, mass in zip(frozen.peaks, masses - masses[0], strict=True)
     ]
     if sequential:
-        variances, prior = (top.root**2).sum(axis=1), (*prior_guess(integrand), 0 * masses[0])
+        variances, prior = (top.root**2).sum(axis=1), (*prior_guess(integrand), np.zeros_like(masses[0]))
         # Even spacing suits every posterior on the way, unless the last is so narrow that it costs more.
         spacing = min(1.2 * np.sqrt(variances.min()), 2 / max(frozen.spread(theta), 3.3))
         farthest = max(
@@ -44,7 +44,7 @@ def covering_nodes(
         if size <= 2 and (2 * radius / spacing) ** size < 6 * len(rule.nodes):
             rule, peaks = quadrature_rules.lattice(spacing, radius, size), [prior]
         else:
-            peaks += [prior, (top.centre, top.root * (variances**-0.25)[:, None], 0 * masses[0])]
+            peaks += [prior, (top.centre, top.root * (variances**-0.25)[:, None], np.zeros_like(masses[0]))]
     work = np.cumsum(integrand.likelihood.sizes + 1) * len(rule.nodes) * len(peaks) // 400_000
     for groups in np.split(np.arange(integrand.n_groups), np.flatnonzero(np.diff(work)) + 1):
         nodes, log_weights = quadrature_rules.around(

@@ -37,7 +37,7 @@ class Marginal:
     def __call__(self, theta: Array, n_derivatives: int) -> Evaluation:
         weights = self.integrand.likelihood.weights
         if self.spread(theta) > 1.25 * RUNAWAY:
-            return Evaluation(-np.inf, 0 * theta, np.zeros((len(theta),) * 2))
+            return Evaluation(-np.inf, np.zeros_like(theta), np.zeros((len(theta),) * 2))
         with np.errstate(all="ignore"):
             values, scores = self.by_group(theta, min(n_derivatives, 1))
             gradient = weighted_sum(weights, scores)

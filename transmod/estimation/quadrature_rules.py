@@ -106,5 +106,7 @@ def around(rule: Rule, peaks: Sequence[tuple[Array, Array, Array | float]]) -> t
         - 0.5 * (np.einsum("gde,qge->qgd", np.linalg.inv(root), nodes - centre) ** 2).sum(axis=2)
         for (centre, root, mass), log_det in zip(peaks, log_dets, strict=True)
     ]
-    own = np.concatenate([rule.log_weights[:, None] + mass + 0 * log_dets[0] for _, _, mass in peaks])
+    own = np.concatenate(
+        [rule.log_weights[:, None] + mass + np.zeros_like(log_dets[0]) for _, _, mass in peaks]
+    )
     return nodes, own - log_sum(np.array(densities))

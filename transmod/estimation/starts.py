@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
+from scipy.cluster.vq import vq
 
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.likelihood import Evaluation, Likelihood
@@ -206,13 +207,13 @@ class Starts:
             centre = features[:, min(np.searchsorted(odds, rng.random() * odds[-1]), n_rows - 1)]
             distances[state] = ((features - centre[:, None]) ** 2).sum(axis=0)
         labels = distances.argmin(axis=0)
-        centres = np.zeros((size, len(features)))
+        points, centres = np.ascontiguousarray(features.T), np.zeros((size, len(features)))
         for _ in range(n_steps + 1):
             centres = (
                 np.transpose([np.bincount(labels, row, size) for row in features])
                 / np.maximum(np.bincount(labels, minlength=size), 1)[:, None]
             )
-            labels = ((centres**2).sum(axis=1)[:, None] - 2 * centres @ features).argmin(axis=0)
+            labels = vq(points, centres, check_finite=False)[0]
         return np.asarray(np.argsort(np.argsort(centres[:, 0]))[labels])
 
     def from_labels(self, labels: Array, persistence: float) -> Array:

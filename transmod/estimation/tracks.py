@@ -210,7 +210,12 @@ class Tracks:
             np.zeros((self.n_states, n_rows * full)),
         )
         differentiate(
-            chain, slopes, self.group if shape[1] > 1 else 0 * self.group, weights, n_derivatives, sums
+            chain,
+            slopes,
+            self.group if shape[1] > 1 else np.zeros_like(self.group),
+            weights,
+            n_derivatives,
+            sums,
         )
         return sums
 

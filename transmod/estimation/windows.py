@@ -46,7 +46,7 @@ class Windows:
     def __post_init__(self) -> None:
         starts, lengths = self.whole.starts, np.diff(self.whole.starts)
         counts = np.maximum(lengths // BLOCK_ROWS, 1)
-        self.track, place = np.repeat(np.arange(len(counts)), counts), ranges(0 * counts, counts)
+        self.track, place = np.repeat(np.arange(len(counts)), counts), ranges(np.zeros_like(counts), counts)
         self.begin = starts[self.track] + place * lengths[self.track] // counts[self.track]
         self.end = np.append(self.begin[1:], starts[-1])
         self.follows = place > 0
@@ -100,7 +100,9 @@ class Windows:
             np.repeat(self.track[later], 2 * size), begin, np.full(len(begin), OVERLAP), np.arange(len(begin))
         )
         mask = np.tile(np.eye(size), (2 * len(later), 1))
-        return replace(seams, start=FirstLaw(size), first_index=0 * seams.first_index, first_mask=mask)
+        return replace(
+            seams, start=FirstLaw(size), first_index=np.zeros_like(seams.first_index), first_mask=mask
+        )
 
     def are_exact(self, w: Array) -> bool:
         """Whether there is a cut, and the chain forgets across every one, to rounding error."""

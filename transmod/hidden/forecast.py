@@ -93,7 +93,10 @@ def _quantile(
     for _ in range(48):
         middle = (low + high) / 2
         y = np.sinh(middle) / 1e30
-        y = np.vstack([y, trials]) if trials is not None else y[0] if len(y) == 1 else y
+        if trials is not None:
+            y = np.vstack([y, trials])
+        elif len(y) == 1:
+            y = y[0]
         below = (joint * family.cdf(y, *natural)).sum(axis=(-3, -2)) < level
         low, high = np.where(below, middle, low), np.where(below, high, middle)
     found = np.sinh(high) / 1e30

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def plot_decoded(fit: Fit, groups: Any = None, response: str | None = None, *, ax: Any = None) -> "Figure":
     """A response over time, coloured by the decoded state, in a panel for each of some groups."""
     panel = fit.problem.sample.panel
-    wanted = list(panel.labels[: 4 if ax is None else np.size(ax)]) if groups is None else as_list(groups)
+    n_panels = 4 if ax is None else np.size(ax)
+    wanted = list(panel.labels[:n_panels]) if groups is None else as_list(groups)
     if unknown := [group for group in wanted if group not in panel.labels]:
         raise ValueError(f"There is no {panel.labels.name} {unknown[0]!r} in the data.")
     (found, number, y), states = (

@@ -4,24 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from transmod.components.sample import (
-    Sample,
-    Units,
-    Weights,
-    after_first_run,
-    check_complete,
-    count_unused,
-    filled_terms_note,
-    restrict,
-    warn_of_cut_rows,
-)
+from transmod.components.sample import Sample
 from transmod.components.states import allows_any
+from transmod.core.sample_builder import SampleBuilder, after_first_run
 from transmod.data import columns
 from transmod.data.design import Design, Rows
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
 from transmod.hidden.structure import HiddenStructure
 from transmod.support.arrays import Array, changes, latest
+
+_ROWS_FOR_A_GAP = 8
+"""A longer gap is crossed by a power of the matrix, which by then is cheaper than a row for each step."""
 
 
 @dataclass
@@ -61,7 +55,11 @@ def _with_absent_steps(structure: HiddenStructure, panel: Panel) -> tuple[Panel,
     timed = any(
         item.column in moving and item.kind == "value" for item in structure.designs["transition"].variables
     )
-    rows = absent if timed or structure.space.exact else np.minimum(absent, 8 + structure.deepest_lag)
+    rows = (
+        absent
+        if timed or structure.space.exact
+        else np.minimum(absent, _ROWS_FOR_A_GAP + structure.deepest_lag)
+    )
     filled = panel.filled(rows, blank, filler)
     spans = filled.absent_steps() + 1
     return filled, spans if spans.max() > 1 else None
@@ -69,25 +67,16 @@ def _with_absent_steps(structure: HiddenStructure, panel: Panel) -> tuple[Panel,
 
 def read_rows(structure: HiddenStructure, panel: Panel) -> tuple[Sample, HiddenRows]:
     panel, spans = _with_absent_steps(structure, panel)
-    values, given, strict = (
-        structure.values_in(panel),
-        panel.source >= 0,
-        structure.options["missing"] == "complete",
-    )
     lagged = [item for item in structure.variables if item.column in structure.response_columns]
-    values.outcomes = {item.column: panel.observed(item.column) for item in lagged}
-    for design in structure.designs.values():
-        values.check_text(design, structure.is_new)
-    if structure.options["missing"] == "raise":
-        names = [item.column for item in structure.variables if not item.is_mean]
-        check_complete(panel, [*structure.response_columns, *names], given)
+    builder = SampleBuilder(structure, panel, {item.column: panel.observed(item.column) for item in lagged})
+    values, given, notes = builder.values, panel.source >= 0, builder.notes
+    names = [item.column for item in structure.variables if not item.is_mean]
+    builder.check_complete([*structure.response_columns, *names], given)
     responses = [response.read(values, given) for response in structure.responses]
     has_response = np.logical_or.reduce([present for _, present in responses])
-    informative = np.flatnonzero(has_response)
-    weights = Weights.read(panel, structure.options, informative, by_row=False)
-    positive = weights.positive(panel.group) | (not structure.is_new)
+    positive = builder.weigh(has_response, by_row=False) | (not structure.is_new)
     in_time = panel.step >= structure.held_back
-    compared = restrict(panel, structure.only, "steps")
+    compared = builder.compared("steps")
     if any(item.kind != "value" for item in structure.variables):
         with_history = values.present(item for item in lagged if item.kind == "value")
         values.enter_at(in_time & with_history & (has_response | ~has_response.any()), structure.held_back)
@@ -95,7 +84,7 @@ def read_rows(structure: HiddenStructure, panel: Panel) -> tuple[Sample, HiddenR
     name = structure.options["known_states"]
     known = None if name is None else structure.space.codes(name, panel.observed(name), panel)
     has_data = has_response if known is None else has_response | (known >= 0)
-    rows, opens, movable, is_padded = _steps(structure, values, in_time & positive & compared, has_data)
+    rows, opens, movable, is_padded = _steps(structure, builder, in_time & positive & compared, has_data)
     living = _living(structure, panel, has_data, known, responses)
     needs_matrix = movable[rows] if opens.all() else ~opens | structure.starts_from_matrix
     designs = {"transition": _transition_design(structure, values, rows[needs_matrix], bool((~opens).any()))}
@@ -119,14 +108,11 @@ def read_rows(structure: HiddenStructure, panel: Panel) -> tuple[Sample, HiddenR
     )
     whole = slice(None) if len(rows) == len(panel) else rows
     modelled, cut = np.zeros((2, len(panel)), dtype=bool)
-    notes = filled_terms_note(
-        values, structure.designs["transition"].variables, inside & movable & (panel.step > 0)
-    )
+    of_moves = structure.designs["transition"]
+    builder.note_filled_terms(of_moves, of_moves.variables, inside & movable & (panel.step > 0))
     for response, (y, present) in zip(structure.responses, responses, strict=True):
-        complete = np.logical_and.reduce(
-            [inside, *(values.usable(item, (), strict) for item in response.designs.values())]
-        )
-        observed = present & complete & restrict(panel, structure.only, response.name)
+        complete = np.logical_and.reduce([inside, *map(builder.usable, response.designs.values())])
+        observed = present & complete & builder.compared(response.name)
         conditioned = any(item.kind == "first" for item in structure.lags_beside_effects(response))
         if conditioned and not (structure.options["restart"] or structure.every_row):
             later = after_first_run(panel, observed, observed)[1]
@@ -146,9 +132,8 @@ def read_rows(structure: HiddenStructure, panel: Panel) -> tuple[Sample, HiddenR
                 f"{response.name} is not modelled in {count:,} rows that lack a lag, so they say nothing of "
                 "the state."
             )
-        notes += filled_terms_note(
-            values, [x for item in response.designs.values() for x in item.variables], observed
-        )
+        for design in response.designs.values():
+            builder.note_filled_terms(design, design.variables, observed)
         if structure.is_new and not observed.any():
             raise ValueError(
                 f"No row has both the response {response.name!r} and its covariates. Check them for missing "
@@ -163,8 +148,7 @@ def read_rows(structure: HiddenStructure, panel: Panel) -> tuple[Sample, HiddenR
         modelled |= observed
         if len(responses) > 1 and (left_out := np.count_nonzero(given & inside & ~observed)):
             notes.append(f"{response.name} or its covariates are missing in {left_out:,} rows.")
-    if structure.is_new and structure.only is None:
-        warn_of_cut_rows(cut, modelled)
+    builder.warn_of_cut_rows(cut, modelled)
     if n_restarts := len(hidden.starts) - 1 - np.count_nonzero(changes(panel.group[rows])):
         notes.append(f"{n_restarts:,} tracks begin afresh where a transition covariate is unknown.")
     if n_absent := int(np.sum(~given[rows] if hidden.spans is None else hidden.spans * ~given[rows])):
@@ -177,21 +161,11 @@ def read_rows(structure: HiddenStructure, panel: Panel) -> tuple[Sample, HiddenR
         "after a gap that cannot be summed over": cut,
         "missing covariate": given,
     }
-    units = Units.read(
-        panel, structure.random_column, weights, informative if structure.is_new else np.flatnonzero(given)
+    moves, need_unit = (
+        rows[needs_matrix if opens.all() else ~opens],
+        has_response if structure.is_new else given,
     )
-    moves = rows[needs_matrix if opens.all() else ~opens]
-    return Sample(
-        values,
-        weights,
-        units,
-        modelled,
-        moves,
-        designs,
-        usable,
-        count_unused(panel, modelled, reasons),
-        notes,
-    ), hidden
+    return builder.finish(modelled, moves, designs, usable, reasons, need_unit), hidden
 
 
 def _without_padding(
@@ -221,14 +195,12 @@ def _without_padding(
 
 
 def _steps(
-    structure: HiddenStructure, values: PanelValues, wanted: Array, has_data: Array
+    structure: HiddenStructure, builder: SampleBuilder, wanted: Array, has_data: Array
 ) -> tuple[Array, Array, Array, bool]:
     """The panel rows that are steps, which of them begin a track, where the matrix is known, and whether
     there was padding."""
-    panel, design = values.panel, structure.designs["transition"]
-    movable = values.usable(design, (), structure.options["missing"] == "complete") & restrict(
-        panel, structure.only, "moves"
-    )
+    panel, values, design = builder.panel, builder.values, structure.designs["transition"]
+    movable = builder.usable(design) & builder.compared("moves")
     inside = _without_padding(structure, values, wanted, movable, has_data)
     is_padded = bool((wanted & ~inside).any())
     opens = inside & (changes(panel.group) | ~np.append(False, inside[:-1]))
@@ -239,7 +211,7 @@ def _steps(
             lacking = next(
                 (item for item in design.variables if columns.is_missing(values[item])[row]), design.formula
             )
-            first = " A first row needs it too, unless initial='estimated'." * bool(opens[row])
+            first = " A first row needs it too, unless initial='estimated'." if opens[row] else ""
             raise ValueError(
                 f"The transition covariate {lacking} is unknown in {unknown.sum():,} rows or absent steps, "
                 f"such as {panel.describe(row)}. Fill it in, use a covariate that is constant in the track, "

@@ -1,11 +1,8 @@
 """Simulate a hidden chain and its responses."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from transmod.chain import algebra
 from transmod.components.responses import Response, response_column
 from transmod.core.mixing import mixing_of
 from transmod.core.variants import on_data
@@ -21,7 +18,7 @@ from transmod.quantities.draws import (
     first_laws,
     output_rows,
     pick,
-    walk_chain,
+    walk_tracks,
 )
 from transmod.quantities.simulation import draw_columns
 from transmod.support.arrays import Array, ranges
@@ -136,7 +133,7 @@ def run_forward(
     All rows are drawn at once unless a formula lags a response, and then step by step.
     """
     values, size = problem.sample.values, problem.k_states
-    lagged, moves = feedback(problem, list(problem.designs)), scenarios.covariates(problem, ["transition"])
+    lagged = feedback(problem, list(problem.designs))
     place = ranges(np.zeros_like(starts[1:]), np.diff(starts))
     local = subset(values, rows, scenarios.covariates(problem, list(problem.designs)))
     drawn = [
@@ -145,27 +142,11 @@ def run_forward(
     ]
     histories = np.repeat(firsts, np.diff(starts))
 
-    def next_laws(at: Array, known: dict[Variable, Any]) -> Array:
-        return np.asarray(chains.transitions(problem, known, len(at), nodes, unit[at])(params)[0])
-
     stepwise = bool(feedback(problem, ["transition"]))
-    if not stepwise and (later := np.flatnonzero(place > 0)).size:
-        examples, index = (
-            problem.designs["transition"].distinct(subset(local, later, moves), len(later))
-            if nodes is None and spans is None
-            else (np.arange(len(later)),) * 2
+    if not stepwise and place.any():
+        histories = walk_tracks(
+            problem, params, values, rows, starts, firsts, nodes, unit, rng.random(len(rows)), spans
         )
-        probs, pattern = (
-            next_laws(later[examples], subset(local, later[examples], moves)),
-            np.zeros(len(rows), dtype=np.int64),
-        )
-        pattern[later] = index
-        if spans is not None and problem.order:
-            probs = algebra.square(probs).copy()
-            long = spans[later] > 1
-            no_slopes = np.zeros((0, 1, *probs.shape[1:]))
-            probs[long] = algebra.power(probs[long], no_slopes, spans[later][long])[0]
-        histories = walk_chain(starts, firsts, probs, pattern, rng.random(len(rows)))
     order = np.argsort(place, kind="stable") if lagged else np.arange(len(rows))
     for at in np.split(order, np.flatnonzero(np.diff(place[order])) + 1) if lagged else [order]:
         known = subset(local, at, list(local)) if lagged else local
@@ -177,7 +158,8 @@ def run_forward(
                     response.labelled(table[response.names.index(variable.column), at - variable.steps])
                 )
         if stepwise and place[at[0]]:
-            state = pick(next_laws(at, known)[np.arange(len(at)), histories[at - 1]], rng)
+            probs = chains.transitions(problem, known, len(at), nodes, unit[at])(params)[0]
+            state = pick(probs[np.arange(len(at)), histories[at - 1]], rng)
             histories[at] = (histories[at - 1] * size + state) % len(problem.space.histories)
         for response, table in zip(problem.responses, drawn, strict=True):
             trials = [response.trials(values)[rows[at]]] if response.family.trials is not None else []

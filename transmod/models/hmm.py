@@ -165,7 +165,8 @@ class HMMPooled(PanelModel[HMMPooledResults]):
         ----------
         formula : str or list of str
             A patsy formula, which may also hold ``lag``, ``lags``, ``first``, ``group_mean``, ``offset``
-            and ``(1
+            and ``(1 | id)``. A formula is Python code and is run, so take it only from a source that you
+            trust.
         data : DataFrame
             Or a polars frame, an Arrow table or a mapping of columns. The model keeps its own copy.
 

@@ -4,25 +4,22 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from transmod.chain import algebra
-from transmod.components.sample import (
-    Sample,
-    Units,
-    Weights,
-    after_first_run,
-    check_complete,
-    count_unused,
-    filled_terms_note,
-    restrict,
-    warn_of_cut_rows,
-)
-from transmod.components.states import StateSpace, allows_any
+from transmod.components.sample import Sample
+from transmod.components.states import StateSpace
+from transmod.core.sample_builder import SampleBuilder, after_first_run
 from transmod.data import columns
 from transmod.data.clock import describe_step
 from transmod.data.design import Rows
 from transmod.data.factors import Variable
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
+from transmod.observed.absorption import (
+    after_absorption,
+    check_entries,
+    check_moves,
+    is_absorbing,
+    known_to_be_alive,
+)
 from transmod.observed.structure import ObservedStructure, history_values
 from transmod.support.arrays import Array, changes, latest
 from transmod.support.checks import check_limit
@@ -30,7 +27,7 @@ from transmod.support.checks import check_limit
 
 @dataclass
 class ObservedRows:
-    """The rows of a ``MarkovLogit`` by their role. The transition design is stacked in this order."""
+    """The rows of an observed chain by their role. The transition design is stacked in this order."""
 
     codes: Array
     """Each panel row's state, censoring label or -1."""
@@ -78,12 +75,10 @@ class ObservedRows:
 def followed_rows(structure: ObservedStructure, panel: Panel) -> Array:
     codes = structure.space.codes(structure.outcome, structure.outcome_values(panel), panel)
     return np.asarray(
-        (codes >= 0) & ~_absorbed(structure.space, panel, codes) & ~_is_absorbing(structure.space, codes)
+        (codes >= 0)
+        & ~after_absorption(structure.space, panel, codes)
+        & ~is_absorbing(structure.space, codes)
     )
-
-
-def _is_absorbing(space: StateSpace, codes: Array) -> Array:
-    return np.isin(codes, np.flatnonzero(space.absorbing))
 
 
 def read_rows(structure: ObservedStructure, panel: Panel) -> tuple[Sample, ObservedRows]:
@@ -95,22 +90,21 @@ def read_rows(structure: ObservedStructure, panel: Panel) -> tuple[Sample, Obser
     )
     panel, codes, absorbed = _read_states(structure, panel)
     known, sums = (codes >= 0) & (codes < len(space)), structure.gaps == "sum"
-    values = structure.values_in(panel)
-    values.outcomes[name] = columns.categorical(np.where(known, codes, -1), space.labels, True)
+    builder = SampleBuilder(
+        structure, panel, {name: columns.categorical(np.where(known, codes, -1), space.labels, ordered=True)}
+    )
+    values = builder.values
     values.ended = absorbed
-    for item in structure.designs.values():
-        values.check_text(item, structure.is_new)
     # These depend on where each group's modelled rows begin, so they are read once that is known.
     of_entry = [item for item in design.variables if item.kind != "value"]
     covariates = [item for item in design.variables if item not in structure.lags and item.kind == "value"]
-    if options["missing"] == "raise":
-        check_complete(panel, [name, *(item.column for item in covariates)], ~absorbed)
+    builder.check_complete([name, *(item.column for item in covariates)], ~absorbed)
     complete = values.present(Variable(name, steps=lag) for lag in range(1, space.depth + 1))
-    present = values.usable(design, [*structure.lags, *of_entry], options["missing"] == "complete")
-    compared, informative = restrict(panel, structure.only, "moves"), (codes >= 0) & ~absorbed
-    living = _living(structure, panel, codes, absorbed)
+    present = builder.usable(design, [*structure.lags, *of_entry])
+    compared, informative = builder.compared("moves"), (codes >= 0) & ~absorbed
+    living = known_to_be_alive(structure, panel, codes, absorbed)
     if space.absorbing.any() and not structure.every_row:
-        _check_entries(structure, values, covariates, present, complete & ~absorbed & ~present, codes, living)
+        check_entries(structure, values, covariates, present, complete & ~absorbed & ~present, codes, living)
 
     has_gaps = sums and bool(
         (~known & ~absorbed).any()
@@ -120,15 +114,15 @@ def read_rows(structure: ObservedStructure, panel: Panel) -> tuple[Sample, Obser
     by_row = independent or (
         structure.every_row and structure.initial == "conditional" and not design.formula.random
     )
-    weighted = options["freq_weights"] is not None or options["sampling_weights"] is not None
-    need_weights = informative & present & complete if by_row else informative
-    weights = Weights.read(panel, options, np.flatnonzero(need_weights) if weighted else codes[:0], by_row)
-    positive = weights.positive(panel.group) | structure.every_row
+    positive = (
+        builder.weigh(informative & present & complete if by_row else informative, by_row)
+        | structure.every_row
+    )
     usable = present & compared & positive & ~absorbed & (panel.step >= space.depth)
     modelled_start = np.zeros(len(panel), dtype=bool)
     if structure.initial != "conditional":
         values.held_back = panel.step < space.depth
-    first_rows, first_mask = _first_states(structure, values, codes, living, positive)
+    first_rows, first_mask = _first_states(structure, builder, codes, living, positive)
     if len(first_rows):
         modelled_start = (panel.step == space.depth) & np.isin(panel.group, panel.group[first_rows])
     if sums:
@@ -147,7 +141,7 @@ def read_rows(structure: ObservedStructure, panel: Panel) -> tuple[Sample, Obser
         alive &= ~cut
         values.enter_at(entered, space.depth)
         if of_entry:
-            present &= values.usable(design, structure.lags, options["missing"] == "complete")
+            present &= builder.usable(design, structure.lags)
             alive &= present
 
     by_recursion = structure.every_row and not independent
@@ -168,7 +162,7 @@ def read_rows(structure: ObservedStructure, panel: Panel) -> tuple[Sample, Obser
         )
     if structure.is_new and structure.only is None:
         _check_inferred_step(structure, modelled, absorbed)
-        warn_of_cut_rows(cut & informative, modelled)
+    builder.warn_of_cut_rows(cut & informative, modelled)
     moves = np.flatnonzero(modelled) if len(summed) else direct
     if len(first_rows):
         modelled |= informative & (panel.step < space.depth) & np.isin(panel.group, panel.group[first_rows])
@@ -204,34 +198,26 @@ def read_rows(structure: ObservedStructure, panel: Panel) -> tuple[Sample, Obser
         "zero weight": ~positive,
         "not in the compared fit": ~compared,
     }
-    in_units = (
-        np.flatnonzero(informative | structure.every_row & (panel.source >= 0))
-        if structure.random_column
-        else direct
-    )
-    units = Units.read(panel, structure.random_column, weights, in_units)
     comparable = {
         "moves": alive & (known if structure.gaps == "drop" else panel.up_to_last(codes >= 0)),
         "first": np.zeros(len(panel), dtype=bool),
     }
     comparable["first"][first_rows] = True
-    unused = count_unused(panel, modelled, reasons)
-    sample = Sample(values, weights, units, modelled, moves, designs, comparable, unused)
     if has_gaps:
-        sample.notes += _notes(
+        builder.notes += _notes(
             values, covariates, codes, summed, ~(alive | cut | absorbed) & compared & positive
         )
-    if not all(factor.is_variable for factor in design.factors.values()):
-        sample.notes += filled_terms_note(values, covariates, is_direct)
-    return sample, rows
+    builder.note_filled_terms(design, covariates, is_direct)
+    need_unit = informative | (panel.source >= 0) if structure.every_row else informative
+    return builder.finish(modelled, moves, designs, comparable, reasons, need_unit), rows
 
 
 def _read_states(structure: ObservedStructure, panel: Panel) -> tuple[Panel, Array, Array]:
     """The panel with a row for each step that is summed over, its codes, and the rows after absorption."""
     space, name = structure.space, structure.outcome
     codes = space.codes(name, structure.outcome_values(panel), panel)
-    _check_moves(space, name, panel, codes)
-    absorbed = _absorbed(space, panel, codes)
+    check_moves(space, name, panel, codes)
+    absorbed = after_absorption(space, panel, codes)
     absent, blank = np.zeros(len(panel), dtype=int), np.zeros(len(panel), dtype=bool)
     if structure.gaps == "sum":
         absent, blank = panel.absent_steps() * ~absorbed, codes < 0
@@ -241,14 +227,14 @@ def _read_states(structure: ObservedStructure, panel: Panel) -> tuple[Panel, Arr
         and structure.options["missing"] != "raise"
     ):
         # Nothing is measured at a death, but its sex and age are known.
-        entries = np.flatnonzero(_is_absorbing(space, codes) & ~absorbed)
+        entries = np.flatnonzero(is_absorbing(space, codes) & ~absorbed)
         for item in (item for item in structure.variables if item.kind == "value" and item.steps == 0):
             blank[entries] |= columns.is_missing(panel.column(item.column).take(entries))
     if absent.any() or blank.any():
         panel, given = panel.filled(absent, blank, structure.filler), codes
         codes = np.full(len(panel), -1)
         codes[panel.source >= 0] = given
-        absorbed = _absorbed(space, panel, codes)
+        absorbed = after_absorption(space, panel, codes)
     return panel, codes, absorbed
 
 
@@ -257,52 +243,6 @@ def _until_last_seen(summed: Array, opens: Array, seen: Array) -> Array:
     track = np.cumsum(opens)
     next_seen = np.minimum.accumulate(np.where(seen[summed], track, len(track) + 1)[::-1])[::-1]
     return np.asarray(summed[next_seen == track])
-
-
-def _living(structure: ObservedStructure, panel: Panel, codes: Array, absorbed: Array) -> Array:
-    """Mark the steps that ``exact`` keeps out of its states, and refuse entries whose time is in doubt."""
-    space, options, living = structure.space, structure.options, np.zeros(len(codes), dtype=bool)
-    if not space.absorbing.any():
-        return living
-    seen = codes >= 0
-    inside = ~panel.before_first(seen) & ~absorbed
-    if options["exact"] is None and options["gaps"] is None and not structure.every_row:
-        may_go_on = allows_any(space.allowed, ~space.absorbing)
-        rows = np.flatnonzero(
-            seen & ~may_go_on[codes] & ~absorbed & ~changes(panel.group) & np.roll(inside, 1)
-        )
-        before = codes[rows - 1]
-        rows = rows[may_go_on[before] & allows_any(space.allowed[before], space.allowed[codes[rows]])]
-        if len(rows):
-            raise space.undated_entry(
-                int(np.argmax(space.allowed[codes[rows[0]]])), panel.describe(rows[0]), len(rows)
-            )
-    if not space.exact:
-        return living
-    could_be_either = allows_any(space.allowed, space.is_exact) & allows_any(space.allowed, ~space.is_exact)
-    seen_later = np.roll(panel.up_to_last(seen), -1) & ~np.roll(changes(panel.group), -1)
-    living = could_be_either[codes] & seen_later & ~absorbed
-    if structure.gaps == "drop" and ((living & inside).any() or (panel.absent_steps() * ~absorbed).any()):
-        raise ValueError(
-            "exact needs gaps='sum': dropping the missed steps would keep too many of the entries."
-        )
-    return np.asarray(living)
-
-
-def _check_inferred_step(structure: ObservedStructure, modelled: Array, absorbed: Array) -> None:
-    """Refuse to lose most moves to a step that the caller never chose."""
-    panel = structure.panel
-    if structure.options["step"] is not None or not structure.space.depth or panel.step.max() < 2:
-        return
-    n_moves = np.count_nonzero(panel.step > 0) - np.count_nonzero(absorbed)
-    n_across = np.count_nonzero(panel.absent_steps())
-    if n_across > n_moves / 2 > modelled.sum():
-        raise ValueError(
-            f"With the inferred step of {describe_step(panel.clock.rule)}, {n_across:,} of the {n_moves:,} "
-            "moves span a missed step and would be lost. Give step= if that is right, with gaps='sum' to "
-            "use them. "
-            'Otherwise give a longer step with tolerance=, or step="wave" or "row".'
-        )
 
 
 def _notes(
@@ -324,75 +264,11 @@ def _notes(
     return notes
 
 
-def _absorbed(space: StateSpace, panel: Panel, codes: Array) -> Array:
-    if not space.absorbing.any():
-        return np.zeros(len(codes), dtype=bool)
-    last = latest(_is_absorbing(space, codes))
-    return np.asarray(np.append(-1, last[:-1]) >= panel.starts[panel.group])
-
-
-def _check_moves(space: StateSpace, name: str, panel: Panel, codes: Array) -> None:
-    """Refuse successive observations that no permitted path joins."""
-    if space.permitted.all():
-        return
-    rows = np.flatnonzero(codes >= 0)
-    allowed = space.allowed.astype(float)
-    joined = [
-        (allowed @ moves @ allowed.T) > 0 for moves in (space.permitted, algebra.reachable(space.permitted))
-    ]
-    pairs = codes[rows[:-1]], codes[rows[1:]]
-    wrong = (
-        ~np.where(np.diff(panel.step[rows]) == 1, joined[0][pairs], joined[1][pairs])
-        & ~changes(panel.group[rows])[1:]
-    )
-    if wrong.any():
-        at, labels = int(np.argmax(wrong)), [*space.labels, *space.censored]
-        raise ValueError(
-            f"{name!r} moves from {labels[pairs[0][at]]!r} to {labels[pairs[1][at]]!r} at "
-            f"{panel.describe(rows[at + 1])}, which absorbing= or forbidden= rules out ({wrong.sum():,} such "
-            "moves in all). Correct the data, or permit the move."
-        )
-
-
-def _check_entries(
-    structure: ObservedStructure,
-    values: PanelValues,
-    covariates: list[Variable],
-    present: Array,
-    lost: Array,
-    codes: Array,
-    living: Array,
-) -> None:
-    """Refuse to drop most deaths because nothing was measured at them, or to drop only the survivors."""
-    entries = _is_absorbing(structure.space, codes) & ~values.ended & (values.panel.step > 0)
-    others = (codes >= 0) & ~entries & ~values.ended & (values.panel.step > 0)
-    for variable in covariates if structure.is_new and lost.any() else []:
-        missing = columns.is_missing(values[variable])
-        if count := int((lost & living & missing & (codes < 0)).sum()):
-            raise ValueError(
-                f"{variable} is unknown at {count:,} missed steps. Dropping those, while keeping the dated "
-                f"entries that follow a visit, would bias the fit. Use lag({variable}), or add rows that "
-                "give it there."
-            )
-        had_it = ~np.roll(missing, 1)
-        dropped = had_it & missing & ~present
-        count, total = int((entries & dropped).sum()), max(int((entries & had_it).sum()), 1)
-        rest, n_rest = int((others & dropped).sum()), max(int((others & had_it).sum()), 1)
-        pooled, excess = (count + rest) / (total + n_rest), count / total - rest / n_rest
-        is_clear = abs(excess) > max(0.03, 4 * np.sqrt(pooled * (1 - pooled) * (1 / total + 1 / n_rest)))
-        if count > total / 2 or (is_clear and structure.options["missing"] != "complete"):
-            raise ValueError(
-                f"{variable} is missing at {count:,} of the {total:,} entries into an absorbing state that "
-                f"have it one row earlier, and in {rest / n_rest:.0%} of the other rows, so dropping those "
-                f"rows would bias the fit. Use lag({variable}), or fill it in."
-            )
-
-
 def _first_states(
-    structure: ObservedStructure, values: PanelValues, codes: Array, living: Array, positive: Array
+    structure: ObservedStructure, builder: SampleBuilder, codes: Array, living: Array, positive: Array
 ) -> tuple[Array, Array]:
     """The first row of each group whose start is modelled, and the histories that its data allow."""
-    panel, space = values.panel, structure.space
+    panel, space = builder.panel, structure.space
     if structure.initial == "conditional":
         return codes[:0], np.zeros((0, 0), dtype=bool)
     early = np.flatnonzero(panel.step < space.depth)
@@ -415,14 +291,8 @@ def _first_states(
     informed = (
         np.bincount(panel.group, codes >= 0) > 0 if structure.gaps == "sum" else (seen >= 0).any(axis=1)
     )
-    present = values.usable(
-        design,
-        [item for item in design.variables if item not in needed],
-        structure.options["missing"] == "complete",
-    )
-    keep = (informed | structure.every_row) & (present & positive & restrict(panel, structure.only, "first"))[
-        rows
-    ]
+    present = builder.usable(design, [item for item in design.variables if item not in needed])
+    keep = (informed | structure.every_row) & (present & positive & builder.compared("first"))[rows]
     if structure.is_new and not keep.any():
         raise ValueError(
             f"No group's first row has {structure.outcome!r} and the covariates of its law. Use "
@@ -461,3 +331,19 @@ def _stacked_design(structure: ObservedStructure, values: PanelValues, rows: Obs
     rows.origin = np.zeros(design.matrix.shape[1], dtype=int)
     rows.origin[design.index] = origin
     return design
+
+
+def _check_inferred_step(structure: ObservedStructure, modelled: Array, absorbed: Array) -> None:
+    """Refuse to lose most moves to a step that the caller never chose."""
+    panel = structure.panel
+    if structure.options["step"] is not None or not structure.space.depth or panel.step.max() < 2:
+        return
+    n_moves = np.count_nonzero(panel.step > 0) - np.count_nonzero(absorbed)
+    n_across = np.count_nonzero(panel.absent_steps())
+    if n_across > n_moves / 2 > modelled.sum():
+        raise ValueError(
+            f"With the inferred step of {describe_step(panel.clock.rule)}, {n_across:,} of the {n_moves:,} "
+            "moves span a missed step and would be lost. Give step= if that is right, with gaps='sum' to "
+            "use them. "
+            'Otherwise give a longer step with tolerance=, or step="wave" or "row".'
+        )

@@ -6,10 +6,8 @@ import pandas as pd
 from transmod.components.sample import Units, Weights
 from transmod.core.mixing import mixing_of
 from transmod.data import columns
-from transmod.data.design import subset
 from transmod.data.panel import Panel
 from transmod.observed.problem import ObservedProblem
-from transmod.quantities import chains, scenarios
 from transmod.quantities.draws import (
     Drawn,
     as_labels,
@@ -18,12 +16,10 @@ from transmod.quantities.draws import (
     output_rows,
     panel_of,
     pick,
-    walk_chain,
+    walk_tracks,
 )
 from transmod.quantities.simulation import draw_columns
 from transmod.support.arrays import Array, changes, latest
-from transmod.support.errors import NoAnswerError
-from transmod.support.threads import in_threads
 
 
 @draw_columns.register
@@ -42,7 +38,7 @@ def _draw_columns(
     if (absent := panel.absent_steps()).any() or (keep_missing and given.min() < 0):
         panel = panel.filled(absent, (given < 0) & keep_missing, problem.filler)
         given = np.append(given, -1)[np.where(panel.source >= 0, np.cumsum(panel.source >= 0) - 1, -1)]
-    n_groups, everyone = len(panel.labels), np.ones(len(panel.labels))
+    everyone = np.ones(len(panel.labels))
     units = Units.read(
         panel,
         problem.random_column,
@@ -64,38 +60,18 @@ def _draw_columns(
     values.outcomes[name], values.entry = columns.categorical(codes, space.labels, ordered=True), heads
     values.held_back = np.arange(len(panel)) < (heads + depth)[panel.group]
 
-    variables = scenarios.covariates(problem, ["transition"])
     moving, source = _moves(panel, heads + depth, values.usable(problem.designs["transition"], problem.lags))
-    uniforms = rng.random(len(panel))
-
-    def walk_groups(groups: Array) -> None:
-        rows = panel.starts[groups[0]] + np.flatnonzero(
-            moving[panel.starts[groups[0]] : panel.starts[groups[-1] + 1]]
-        )
-        if len(rows) == 0:
-            return
-        probs = chains.transitions(
-            problem,
-            subset(values, source[rows], variables),
-            len(rows),
-            nodes,
-            units.of_group[panel.group[rows]],
-        )(params)[0]
-        opens = np.flatnonzero(changes(panel.group[rows]))
-        index = np.insert(np.arange(len(rows)), opens, 0)
-        starts = np.append(opens + np.arange(len(opens)), len(index))
-        path = walk_chain(
-            starts, np.maximum(firsts[panel.group[rows[opens]]], 0), probs, index, uniforms[rows][index]
-        )
-        if path.min() < 0:
-            raise NoAnswerError(chains.unknown_row_message(problem, path[np.argmin(path) - 1]))
-        codes[rows] = np.delete(path, starts[:-1]) % len(space)
-
-    size = max(400_000 // (len(space.histories) * len(space)), 1)
-    codes = codes.copy()
-    in_threads(
-        walk_groups, np.split(np.arange(n_groups), np.flatnonzero(np.diff(panel.starts[:-1] // size)) + 1)
+    moved = np.flatnonzero(moving)
+    opens = np.flatnonzero(changes(panel.group[moved]))
+    # A track has one more step than it has moves, for its first history.
+    steps = np.insert(moved, opens, moved[opens])
+    starts = np.append(opens + np.arange(len(opens)), len(steps))
+    firsts, unit = np.maximum(firsts[panel.group[moved[opens]]], 0), units.of_group[panel.group[steps]]
+    path = walk_tracks(
+        problem, params, values, source[steps], starts, firsts, nodes, unit, rng.random(len(panel))[steps]
     )
+    codes = codes.copy()
+    codes[moved] = np.delete(path, starts[:-1]) % len(space)
     entries = dated_entries(panel, codes, space.exact)
     if keep_missing:
         hidden = (given >= len(space)) & space.allowed[given, codes] | (given < 0)

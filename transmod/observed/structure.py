@@ -88,7 +88,8 @@ class ObservedStructure(Structure):
 
     def _outcome_name(self, formula: Formula) -> str:
         code = formula.outcome or ""
-        name = column_name(code[2:-1] if code.startswith("C(") else code) if code else None
+        code = code[2:-1] if code.startswith("C(") else code
+        name = column_name(code) if code else None
         if name is None:
             raise ValueError(
                 f"The left-hand side of {self.formula!r} must be one column, so that lag() can refer to it. "

@@ -73,8 +73,8 @@ def plot_diagram(fit: Fit, at: Any = None, *, threshold: float = 0.01, ax: Any =
                 zorder=4,
             )
         outside = place * (1 + 1.3 * radius)
-        side = "center" if abs(place.real) < 0.2 else "left" if place.real > 0 else "right"
-        level = "center" if abs(place.imag) < 0.2 else "bottom" if place.imag > 0 else "top"
+        side = _alignment(place.real, "left", "right")
+        level = _alignment(place.imag, "bottom", "top")
         axes.text(outside.real, outside.imag, text(space.labels[state], 18), ha=side, va=level)
     moves = np.argwhere((np.nan_to_num(matrix) >= max(threshold, 1e-12)) & ~np.eye(size, dtype=bool))
     taken: list[complex] = []
@@ -84,6 +84,13 @@ def plot_diagram(fit: Fit, at: Any = None, *, threshold: float = 0.01, ax: Any =
     axes.set(xlim=(-2.1, 2.1), ylim=(-height, height), aspect="equal")
     axes.set_axis_off()
     return figure
+
+
+def _alignment(coordinate: float, if_positive: str, if_negative: str) -> str:
+    """How a label at some place on the unit circle is aligned to stay outside it."""
+    if abs(coordinate) < 0.2:
+        return "center"
+    return if_positive if coordinate > 0 else if_negative
 
 
 def _arrow(

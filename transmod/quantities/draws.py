@@ -1,17 +1,24 @@
-"""The random draws that simulating any model needs."""
+"""Draw a chain's first histories and its path, for any kind of model."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from transmod.chain import algebra
 from transmod.core.problem import Problem
 from transmod.data import columns
 from transmod.data.design import subset
+from transmod.data.factors import Values
 from transmod.data.panel import Panel
 from transmod.data.variables import PanelValues
 from transmod.quantities import chains, scenarios
 from transmod.support.arrays import Array, changes
+from transmod.support.errors import NoAnswerError
+from transmod.support.threads import in_threads
+
+_PROBABILITIES_AT_ONCE = 400_000
+"""A block of tracks with this many transition probabilities stays in the processor's cache."""
 
 
 def panel_of(problem: Problem, frame: pd.DataFrame) -> Panel:
@@ -26,14 +33,59 @@ def pick(probs: Array, rng: np.random.Generator) -> Array:
     )
 
 
-def walk_chain(starts: Array, firsts: Array, probs: Array, index: Array, uniforms: Array) -> Array:
+def walk_tracks(
+    problem: Problem,
+    params: Array,
+    values: Values,
+    rows: Array,
+    starts: Array,
+    firsts: Array,
+    nodes: Array | None,
+    unit: Array,
+    uniforms: Array,
+    spans: Array | None = None,
+) -> Array:
+    """Draw the history at each step of some tracks, whose first steps have the histories ``firsts``.
+
+    A step takes its covariates from one of the ``rows`` of ``values``, and the effects of its ``unit`` among
+    the ``nodes``. ``spans`` says how many moves lead into it, if ever more than one.
+    """
     from transmod.chain.recursions import walk
 
-    cumulative, path = np.array(probs, order="C"), np.empty(len(index), dtype=np.int64)
-    for move in range(1, cumulative.shape[2]):
-        cumulative[..., move] += cumulative[..., move - 1]
-    walk(starts, firsts.astype(np.int64), cumulative, index, uniforms, path)
-    return path
+    design, variables = problem.designs["transition"], scenarios.covariates(problem, ["transition"])
+    histories = np.repeat(firsts.astype(np.int64), np.diff(starts))
+
+    def walk_block(tracks: Array) -> None:
+        edges = starts[tracks[0] : tracks[-1] + 2]
+        steps, edges = slice(edges[0], edges[-1]), edges - edges[0]
+        later = np.delete(np.arange(edges[-1]), edges[:-1])
+        if len(later) == 0:
+            return
+        known, examples = subset(values, rows[steps][later], variables), np.arange(len(later))
+        pattern = np.zeros(edges[-1], dtype=np.int64)
+        if nodes is None and spans is None:
+            examples, pattern[later] = design.distinct(known, len(later), skip=problem.lags)
+        else:
+            pattern[later] = examples
+        at = subset(known, examples, variables), len(examples), nodes, unit[steps][later[examples]]
+        probs = chains.transitions(problem, *at)(params)[0]
+        if spans is not None and problem.order:
+            probs, lengths = algebra.square(probs).copy(), spans[steps][later]
+            no_slopes = np.zeros((0, 1, *probs.shape[1:]))
+            probs[lengths > 1] = algebra.power(probs[lengths > 1], no_slopes, lengths[lengths > 1])[0]
+        cumulative, path = np.array(probs, order="C"), histories[steps]
+        for move in range(1, cumulative.shape[2]):  # Quicker than cumsum along so short an axis.
+            cumulative[..., move] += cumulative[..., move - 1]
+        walk(edges, path[edges[:-1]], cumulative, pattern, uniforms[steps], path)
+        if path.min() < 0:
+            raise NoAnswerError(chains.unknown_row_message(problem, path[np.argmin(path) - 1]))
+
+    block = max(_PROBABILITIES_AT_ONCE // (len(problem.space.histories) * len(problem.space)), 1)
+    if len(firsts):
+        in_threads(
+            walk_block, np.split(np.arange(len(firsts)), np.flatnonzero(np.diff(starts[:-1] // block)) + 1)
+        )
+    return histories
 
 
 def first_laws(

@@ -142,8 +142,10 @@ def check_horizon(option: str, steps: Any) -> int:
 
 
 def read_path(problem: Problem, path: Any, horizon: int, also: Container[str] = ()) -> At:
-    path = {} if path is None else dict(path.items()) if isinstance(path, Mapping | pd.DataFrame) else None
-    if path is None or any(
+    if path is None:
+        return {}
+    path = dict(path.items()) if isinstance(path, pd.DataFrame) else path
+    if not isinstance(path, Mapping) or any(
         np.shape(route) != (horizon,) or pd.isna(np.asarray(route)).any() for route in path.values()
     ):
         raise ValueError(f"path must give each of its covariates one value for each of the {horizon} steps.")

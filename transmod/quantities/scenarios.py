@@ -96,7 +96,9 @@ def check_keys(problem: Problem, given: At, option: str) -> None:
 
 def read_setting(at: Any) -> At:
     """One value for each of some covariates."""
-    at = {} if at is None else at.to_dict() if isinstance(at, pd.Series) else at
+    if at is None:
+        return {}
+    at = at.to_dict() if isinstance(at, pd.Series) else at
     if not isinstance(at, Mapping):
         raise ValueError(f"at must be a mapping such as {{'age': 50}} or a DataFrame, not {at!r}.")
     return at
