@@ -20,6 +20,8 @@ FINITE_POINT = "finite_point"
 """The key in ``params.attrs`` under which a fit leaves the point behind its infinite coefficients."""
 
 Constraints = tuple[Array, Array]
+_ZERO_SD = 1e-30
+"""An sd of zero needs a finite logarithm."""
 
 
 @singledispatch
@@ -119,7 +121,7 @@ def read_params(problem: Problem, given: Any, exact: bool) -> Array:
         if sds.ndim > 1 or sds.size not in (1, len(scales)) or not (sds >= 0).all():
             raise ValueError(f"'sd' needs one standard deviation, or one for each of {layout.random}.")
         rest = np.zeros(len(layout.names) - len(params) - len(scales))
-        params = np.concatenate([params, np.log(np.maximum(sds * np.ones(len(scales)), 1e-30)), rest])
+        params = np.concatenate([params, np.log(np.maximum(sds * np.ones(len(scales)), _ZERO_SD)), rest])
     elif "sd" in given:
         raise ValueError(
             "'sd' is for random effects, and the model has none. A response's is named like 'x.sd'."

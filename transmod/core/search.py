@@ -17,9 +17,16 @@ from transmod.estimation.mixed import Start, fit_mixed, marginal_at, most_promis
 from transmod.estimation.optimise import Optimum
 from transmod.support.arrays import Array
 from transmod.support.errors import FitError
+from transmod.support.tolerances import INTEGRATION_ERROR
 
 Fitted = tuple[Estimate, Callable[[], Array], Callable[[Estimate], Estimate]]
 """An estimate in the optimiser's coordinates, its scores by unit, and the way to the users' parameters."""
+_FLAT = 1e-4
+"""A logit with less curvature than this has run off to the boundary."""
+_FARTHEST = 20
+"""A logit from which an ascent can still feel its way back."""
+_NO_SPREAD = 1e-3
+"""A starting sd below this, in standard units, counts as zero."""
 
 
 @singledispatch
@@ -103,15 +110,17 @@ def _fit_random(
     # The random effects may bring a probability back from the boundary.
     is_logit = problem.by_part(lambda part: part in ("transition", "initial"))[coordinates.pivots]
     inside = np.where(
-        is_logit & (np.abs(np.diagonal(pooled.hessian)) < 1e-4), np.clip(pooled.point, -20, 20), pooled.point
+        is_logit & (np.abs(np.diagonal(pooled.hessian)) < _FLAT),
+        np.clip(pooled.point, -_FARTHEST, _FARTHEST),
+        pooled.point,
     )
     points, factor = [inside], 0.7 * identity
     if start is not None:
         factor = layout.covariance.factor(start[len(layout.coefficients) :])
         # At zero spread the gradient vanishes by symmetry, so that would never move.
-        factor += 0.05 * identity * (np.abs(factor) < 1e-3 * integrand.scales[:, None])
+        factor += 0.05 * identity * (np.abs(factor) < _NO_SPREAD * integrand.scales[:, None])
         own = coordinates.z(problem.working(start))
-        own = np.where(is_logit, np.clip(own, -20, 20), own)
+        own = np.where(is_logit, np.clip(own, -_FARTHEST, _FARTHEST), own)
         if integrand.multimodal.any() or settings.reference is not None:
             points = [own] if settings.n_starts == 1 or settings.reference is not None else [own, inside]
     starts = [Start(integrand.theta(point, factor), pooled.hessian) for point in points]
@@ -133,7 +142,7 @@ def _fit_random(
         close = Start(integrand.theta(own, factor), pooled.hessian, is_close=True)
         if (
             found.estimate.llf
-            < marginal_at(integrand, close.theta, settings.n_quad)(close.theta, 0).value - 0.02
+            < marginal_at(integrand, close.theta, settings.n_quad)(close.theta, 0).value - INTEGRATION_ERROR
         ):
             found = fit_mixed(integrand, [close], settings.n_quad, settings.maxiter, settings.tick)
     if settings.reference is not None:

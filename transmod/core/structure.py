@@ -25,6 +25,7 @@ from transmod.estimation.laws import FirstLaw, TransitionLaw
 from transmod.estimation.predictors import Predictors
 from transmod.support.arrays import Array
 from transmod.support.checks import check_choice, check_options
+from transmod.support.tolerances import COLLINEAR
 
 _PANEL_OPTIONS = ("groups", "time", "step", "tolerance")
 _MOST_PRINTED_HISTORIES = 64
@@ -255,7 +256,7 @@ class Structure(ABC):
     def determined(self, part: str, matrix: Array) -> Array:
         """A (column, row) design with NaN in the rows that depend on an omitted, aliased coefficient."""
         aliases = self.learned["aliases"][part]
-        outside = (np.abs(aliases @ matrix) > 1e-7 * (np.abs(aliases) @ np.abs(matrix))).any(axis=0)
+        outside = (np.abs(aliases @ matrix) > COLLINEAR * (np.abs(aliases) @ np.abs(matrix))).any(axis=0)
         return np.where(outside, np.nan, matrix) if outside.any() else matrix
 
     def transition_law(self, design: Array, columns: Array, group: Array | None = None) -> TransitionLaw:

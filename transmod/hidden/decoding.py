@@ -17,6 +17,7 @@ from transmod.quantities.empirical import likeliest_states, shown_states
 from transmod.support.arrays import Array
 from transmod.support.checks import check_choice, check_count
 from transmod.support.threads import in_threads
+from transmod.support.tolerances import POSITIVE
 
 
 def _with_padding(problem: HiddenProblem) -> HiddenProblem:
@@ -129,7 +130,7 @@ def entropy(problem: HiddenProblem, params: Array) -> float:
         filtering.state_probs(problem, params, "smoothed")[problem.sample.modelled],
         problem.sample,
     )
-    by_row = -(probs * np.log(np.maximum(probs, 1e-300))).sum(axis=1)
+    by_row = -(probs * np.log(np.maximum(probs, POSITIVE))).sum(axis=1)
     return float(by_row @ sample.weights.frequency[sample.panel.group[sample.modelled]])
 
 

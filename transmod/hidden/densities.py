@@ -15,6 +15,7 @@ from transmod.quantities import filtering, scenarios
 from transmod.quantities.chains import state_index
 from transmod.support.arrays import Array
 from transmod.support.checks import check_choice
+from transmod.support.tolerances import NEGLIGIBLE, ROUNDING
 
 _N_POINTS = 150
 """Enough for a continuous density to look smooth."""
@@ -35,12 +36,12 @@ def find_response(problem: Problem, name: str | None) -> tuple[Response, int, Ar
 def _edges(response: Response, y: Array) -> Array:
     """The histogram's bins, which leave out the farthest outliers and a continuous family's exact zeros."""
     if response.family.circular:
-        return np.linspace(-np.pi + 1e-9, np.pi, 31)
+        return np.linspace(-np.pi + NEGLIGIBLE, np.pi, 31)
     low, high = np.quantile(y, [0.001, 0.999])
     if response.family.discrete:
         width = (y.max() if response.categories else high - low) // 60 + 1
         return np.arange(y.min() - 0.5, (y.max() if response.categories else high) + width, width)
-    return np.linspace(low + 1e-12 * (high - low), high, int(np.clip(np.sqrt(len(y)), 10, 50)) + 1)
+    return np.linspace(low + ROUNDING * (high - low), high, int(np.clip(np.sqrt(len(y)), 10, 50)) + 1)
 
 
 def _shares_of_density(fit: Fit, response: Response, number: int, edges: Array) -> Array:
@@ -55,7 +56,7 @@ def _shares_of_density(fit: Fit, response: Response, number: int, edges: Array) 
     nodes, weights = scenarios.prior_nodes(problem, names)
     n_rows = max(400 // len(weights), 20) if variables or family.trials is not None else 1
     picked = np.random.default_rng(0).permutation(len(rows))[:n_rows]
-    rows, shares = rows[picked], shares[:, picked] + 1e-12
+    rows, shares = rows[picked], shares[:, picked] + ROUNDING
     natural = natural_parameters(fit, response, subset(sample.values, rows, variables), len(rows), nodes)(
         fit.estimate.point
     )

@@ -18,6 +18,12 @@ from transmod.support.arrays import Array
 
 _N_DRAWS = 2_000
 """Simulated futures of each group, where a response feeds back. That puts 50 beyond each 95% limit."""
+_WIDEST, _FINENESS = 1e100, 1e30
+"""Quantiles are sought up to the first, on a scale that is logarithmic down to one over the second."""
+_AT_ZERO = 1e-35
+"""A bisection that ends nearer to zero than this has found the mass at zero."""
+_STEPS_AT_ONCE = 500_000
+"""Groups are simulated in batches of this many steps, to bound the memory."""
 
 
 @forecast_table.register
@@ -88,19 +94,19 @@ def _quantile(
         emission.family,
         (1 if trials is not None else len(np.atleast_2d(emission.y)), joint.shape[-1]),
     )
-    edge = np.pi if family.circular else 1e100
-    low, high = np.full(shape, -np.arcsinh(edge * 1e30)), np.full(shape, np.arcsinh(edge * 1e30))
+    edge = np.pi if family.circular else _WIDEST
+    low, high = np.full(shape, -np.arcsinh(edge * _FINENESS)), np.full(shape, np.arcsinh(edge * _FINENESS))
     for _ in range(48):
         middle = (low + high) / 2
-        y = np.sinh(middle) / 1e30
+        y = np.sinh(middle) / _FINENESS
         if trials is not None:
             y = np.vstack([y, trials])
         elif len(y) == 1:
             y = y[0]
         below = (joint * family.cdf(y, *natural)).sum(axis=(-3, -2)) < level
         low, high = np.where(below, middle, low), np.where(below, high, middle)
-    found = np.sinh(high) / 1e30
-    return np.rint(found) if family.discrete else np.where(np.abs(found) < 1e-35, 0, found)
+    found = np.sinh(high) / _FINENESS
+    return np.rint(found) if family.discrete else np.where(np.abs(found) < _AT_ZERO, 0, found)
 
 
 def _simulated(
@@ -112,7 +118,7 @@ def _simulated(
     draw_effects = mixing_of(problem).posterior_sampler(params)
     pieces = []
     for groups in np.array_split(
-        np.arange(len(by_group)), min(len(rows) * n_draws // 500_000 + 1, len(by_group))
+        np.arange(len(by_group)), min(len(rows) * n_draws // _STEPS_AT_ONCE + 1, len(by_group))
     ):
         copies = np.repeat(groups, n_draws)
         nodes = draw_effects(sample.units.of_group[copies], rng)

@@ -18,11 +18,14 @@ from transmod.hidden.problem import HiddenProblem
 from transmod.support.arrays import Array
 from transmod.support.checks import check_options
 from transmod.support.errors import FitError
+from transmod.support.tolerances import COLLINEAR, NEGLIGIBLE, REPRODUCED
 
 SWAPPED = (
     "Under these constraints the hidden states change places. Their names mean the sorted states of the "
     "unconstrained fit, so check which state each constraint should name."
 )
+_LEAST_START = 1e-6
+"""What a given probability of zero starts from, so that it can still move."""
 
 
 def _chain_coefficients(problem: HiddenProblem, w: Array, matrix: Array | None, first: Array | None) -> None:
@@ -70,14 +73,14 @@ def _natural_start(problem: HiddenProblem, given: dict[str, Any], exact: bool) -
             else given["transition"]
         )
         matrix = transition_rows(problem.space, rows)
-        if problem.order == 0 and np.ptp(matrix, axis=0).max() > 1e-9:
+        if problem.order == 0 and np.ptp(matrix, axis=0).max() > NEGLIGIBLE:
             raise ValueError("A mixture (order=0) needs the same 'transition' probabilities in every row.")
     first = (
         initial_logits(given["initial"], problem.k_states)
         if "initial" in given
         else np.zeros(problem.k_states - 1)
     )
-    _chain_coefficients(problem, w, matrix if exact else np.maximum(matrix, 1e-6), first)
+    _chain_coefficients(problem, w, matrix if exact else np.maximum(matrix, _LEAST_START), first)
     for response in problem.responses:
         if set(response.designs) & set(given):
             current = [
@@ -91,7 +94,7 @@ def _natural_start(problem: HiddenProblem, given: dict[str, Any], exact: bool) -
     if exact and not np.allclose(
         problem.coordinates.w(problem.coordinates.z(w))[problem.by_part(lambda part: part in given)],
         w[problem.by_part(lambda part: part in given)],
-        atol=1e-6,
+        atol=REPRODUCED,
     ):
         raise ValueError(
             "The model cannot take those values: a shared parameter differs by state, or a formula has no "
@@ -103,7 +106,9 @@ def _natural_start(problem: HiddenProblem, given: dict[str, Any], exact: bool) -
 def _check_not_collinear(names: list[str], seen: Array) -> None:
     complete = seen[:, ~np.isnan(seen).any(axis=0)]
     if len(names) > 1 and complete.shape[1] > len(names):
-        independent = independent_columns((complete - complete.mean(axis=1, keepdims=True)).T, tolerance=1e-7)
+        independent = independent_columns(
+            (complete - complete.mean(axis=1, keepdims=True)).T, tolerance=COLLINEAR
+        )
         if lost := [name for number, name in enumerate(names) if number not in independent]:
             raise FitError(
                 f"The response {lost[0]!r} is a linear function of the others, so they have no joint "

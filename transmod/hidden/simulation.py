@@ -24,6 +24,9 @@ from transmod.quantities.simulation import draw_columns
 from transmod.support.arrays import Array, ranges
 from transmod.support.errors import NoAnswerError
 
+_EXPLODED = 1e18
+"""NumPy cannot draw counts with a mean much beyond this."""
+
 
 def feedback(problem: HiddenProblem, parts: list[str]) -> list[Variable]:
     """The lags of responses in some parts' formulas."""
@@ -180,7 +183,7 @@ def run_forward(
                     nodes,
                     unit[chosen],
                 )
-                if lagged and not np.abs(natural[0]).max() < 1e18:
+                if lagged and not np.abs(natural[0]).max() < _EXPLODED:
                     raise NoAnswerError(
                         f"Simulated {response.name!r} explodes as its lags feed back. For counts, try "
                         "lag(np.log1p(x)) in the formula."

@@ -21,6 +21,9 @@ from transmod.support.arrays import Array
 from transmod.support.checks import check_count
 from transmod.support.errors import FitError
 
+_MOST_DEALT = 1_000_000
+"""Up to this many subjects are dealt out one by one. Beyond it, random folds are even enough."""
+
 
 def _states_statistic(smaller: Fit, larger: Fit, _: int, rng: np.random.Generator) -> float:
     data = simulated_frame(smaller, None, None, rng)
@@ -45,7 +48,7 @@ def _folds(fit: Fit, n_folds: int, rng: np.random.Generator) -> Array:
     clusters = Clusters.read(sample, (fit.settings["cov_kwds"] or {}).get("groups"))
     sizes = np.maximum(np.rint(clusters.multiplicity), 1).astype(int)
     n_folds = min(n_folds, sizes.sum())
-    if sizes.sum() > 10**6:
+    if sizes.sum() > _MOST_DEALT:
         counts = rng.multinomial(sizes, np.full(n_folds, 1 / n_folds))
     else:
         counts = np.zeros((len(sizes), n_folds))

@@ -16,6 +16,8 @@ from transmod.support.arrays import Array
 
 _MOST_ROUNDS = 10
 """Two or three rounds of narrowing settle any ordinary panel."""
+_SINGLE_PRECISION = 1e-6
+"""Outcomes are the same if one fit had them as 32-bit numbers."""
 
 
 def _matching(problem: Problem, other: Problem) -> Array:
@@ -47,7 +49,7 @@ def _check_same_data(problem: Problem, other: Problem, matches: Array) -> None:
     if not (problem.sample.modelled[rows] & other.sample.modelled[matches[rows]]).any():
         raise ValueError("The fits are of different data: they have no modelled row in common.")
     for ours, theirs in zip(problem.outcome_numbers(), other.outcome_numbers(), strict=True):
-        differ = np.abs(ours[rows] - theirs[matches[rows]]) > 1e-6 * np.abs(ours[rows])
+        differ = np.abs(ours[rows] - theirs[matches[rows]]) > _SINGLE_PRECISION * np.abs(ours[rows])
         if differ.any():
             raise ValueError(
                 "The fits are of different data: their outcomes differ at "

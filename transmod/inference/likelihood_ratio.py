@@ -19,11 +19,10 @@ from transmod.quantities.simulation import simulated_frame
 from transmod.support.arrays import Array
 from transmod.support.checks import check_choice, check_count
 from transmod.support.errors import FitError, NoAnswerError
+from transmod.support.tolerances import COLLINEAR, INTEGRATION_ERROR, SAME_MAXIMUM
 
-_ROUNDING = 1e-6
-"""How far two evaluations of one maximum can differ."""
-_INTEGRATION_ERROR = 0.02
-"""The same with random effects, where each is integrated to about 0.01."""
+_NO_GAIN = 1e-3
+"""A statistic below this means that every tested variance is at zero."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def embedded_start(full: Fit, restricted: Fit, nesting: Nesting) -> Array:
 
 def at_least(full: Fit, restricted: Fit, nesting: Nesting) -> Fit:
     """A full fit below the restricted one is at a local maximum, so climb again from the restricted fit."""
-    least = restricted.llf - (_INTEGRATION_ERROR if full.problem.layout.random else _ROUNDING)
+    least = restricted.llf - (INTEGRATION_ERROR if full.problem.layout.random else SAME_MAXIMUM)
     if full.llf >= least:
         return full
     try:
@@ -102,7 +101,7 @@ def wald_between(full: Fit, nesting: Nesting) -> Wald:
     """The Wald test that the full fit's coefficients lie in the restricted model."""
     inside = nesting.directions.T @ nesting.embedding
     axes, lengths, _ = np.linalg.svd(inside[:, :-1])
-    outside = (nesting.directions @ axes[:, np.count_nonzero(lengths > 1e-7) :]).T
+    outside = (nesting.directions @ axes[:, np.count_nonzero(lengths > COLLINEAR) :]).T
     coordinates, size = full.coordinates, len(full.problem.layout.coefficients)
     to_z = (coordinates.matrix / coordinates.unit[:, None])[coordinates.pivots]
     estimate = full.estimate
@@ -144,14 +143,14 @@ def lr_test(
         or (options.method == "auto" and (irregular or is_sparse(full.problem, full, restricted, terms)))
     ):
         draws = _simulated(full, restricted, nesting, options)
-        pvalue = float(1 + np.count_nonzero(draws >= statistic - _ROUNDING)) / (1 + len(draws))
+        pvalue = float(1 + np.count_nonzero(draws >= statistic - SAME_MAXIMUM)) / (1 + len(draws))
         return LRTest(
             (statistic, pvalue, df), method="simulated", **{**details, "n_failed": options.n_sim - len(draws)}
         )
     freed = np.arange(n_variances + 1)
     dfs = df - n_variances + freed
     tails = np.where(
-        dfs > 0, stats.chi2.sf(statistic, np.maximum(dfs, 1)), float(statistic < 1e-3 or df == 0)
+        dfs > 0, stats.chi2.sf(statistic, np.maximum(dfs, 1)), float(statistic < _NO_GAIN or df == 0)
     )
     pvalue = float(stats.binom.pmf(freed, n_variances, 0.5) @ tails)
     return LRTest(

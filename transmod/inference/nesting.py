@@ -14,6 +14,12 @@ from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.predictors import add_at, gram
 from transmod.support.arrays import Array, distinct_rows
 from transmod.support.errors import NotNested
+from transmod.support.tolerances import COLLINEAR, NEGLIGIBLE
+
+_MOST_ROWS, _THINNED_ROWS = 50_000, 20_000
+"""Beyond the first number of distinct rows, about the second is enough to show a rank."""
+_SQUARED_ROUNDING = 1e-11
+"""The relative error of a cross product of designs."""
 
 
 @dataclass
@@ -99,7 +105,7 @@ def _grams(
         examples, _ = distinct_rows(
             [(view.index, view.n_patterns), (smaller.index, smaller.n_patterns)], len(view.index)
         )
-        if len(examples) > 50_000:
+        if len(examples) > _MOST_ROWS:
             # Generic rows show the rank, once the anchors, which span the design, are among them.
             anchored = [
                 (np.abs(item.design) == 1).any(axis=0)[item.index[examples]] for item in (view, smaller)
@@ -108,7 +114,7 @@ def _grams(
                 np.unique(item.index[examples][marks], return_index=True)[1]
                 for item, marks in zip((view, smaller), anchored, strict=True)
             ]
-            keep = np.arange(len(examples)) % (len(examples) // 20_000 | 1) == 0
+            keep = np.arange(len(examples)) % (len(examples) // _THINNED_ROWS | 1) == 0
             for marks, first in zip(anchored, firsts, strict=True):
                 keep[np.flatnonzero(marks)[first]] = True
             examples = examples[keep]
@@ -128,7 +134,7 @@ def _grams(
 
 def _range(matrix: Array) -> tuple[Array, Array]:
     sizes, axes = eigen(matrix)
-    kept = sizes > 1e-11 * sizes.max(initial=0) + 1e-9
+    kept = sizes > _SQUARED_ROUNDING * sizes.max(initial=0) + NEGLIGIBLE
     return sizes[kept], axes[:, kept]
 
 
@@ -156,10 +162,10 @@ def nest(full: Fit, restricted: Fit) -> Nesting:
     embedding = axes / sizes @ (axes.T @ products)
     left_over = np.diagonal(norms)[:-1] - (products * embedding).sum(axis=0)[:-1]
     total = second @ other @ second - 2 * first @ cross @ second + first @ own @ first
-    unmatched = total - products[:, -1] @ embedding[:, -1] > 1e-7 + 1e-11 * (
+    unmatched = total - products[:, -1] @ embedding[:, -1] > COLLINEAR + _SQUARED_ROUNDING * (
         second @ other @ second + first @ own @ first
     )
-    if (left_over > 1e-7 * (1 + np.diagonal(norms)[:-1])).any() or unmatched:
+    if (left_over > COLLINEAR * (1 + np.diagonal(norms)[:-1])).any() or unmatched:
         raise NotNested(
             "The fits are not nested: the restricted one has terms or values that the other cannot "
             "reproduce, or they are of different data. Call this on the larger fit, or compare their AIC "

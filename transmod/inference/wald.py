@@ -17,6 +17,10 @@ from transmod.quantities.table import Table
 from transmod.support.arrays import Array
 from transmod.support.checks import nearest
 from transmod.support.errors import warn
+from transmod.support.tolerances import ROUNDING
+
+_FLAT_ERROR = 1e-5
+"""How well the flat directions of a fit are known."""
 
 
 def _hypothesis(fit: Fit, given: Any) -> tuple[Array, Array]:
@@ -53,12 +57,12 @@ def joint_test(
     sizes[sizes == 0] = 1
     distance, spread, rows = distance / sizes, spread / sizes[:, None], left / sizes[:, None]
     if leak.any():
-        determined = linalg.null_space((leak / sizes[:, None]).T, rcond=1e-5).T
+        determined = linalg.null_space((leak / sizes[:, None]).T, rcond=_FLAT_ERROR).T
         distance, spread, rows = determined @ distance, determined @ spread, determined @ rows
     chi2, df, n_clusters = np.nan, 0, fit.record["n_clusters"]
     if spread.size:
         axes, lengths, _ = np.linalg.svd(spread, full_matrices=False)
-        kept = lengths > (1e-6 if leak.any() else 1e-11)
+        kept = lengths > (_FLAT_ERROR / 10 if leak.any() else 10 * ROUNDING)
         df = int(kept.sum())
         chi2 = float((((distance @ axes)[kept] / lengths[kept]) ** 2).sum()) if df else np.nan
     if (
@@ -84,7 +88,9 @@ def t_test(fit: Fit, r_matrix: Any, use_t: bool | None = None) -> Any:
     (left, right), estimate = _hypothesis(fit, r_matrix), fit.estimate
     estimable, heading = estimate.estimable(left), left @ estimate.drift
     infinite = np.where(
-        np.abs(heading) > 1e-4 * (np.abs(left) @ np.abs(estimate.drift)), np.copysign(np.inf, heading), np.nan
+        np.abs(heading) > 10 * _FLAT_ERROR * (np.abs(left) @ np.abs(estimate.drift)),
+        np.copysign(np.inf, heading),
+        np.nan,
     )
     effect = np.where(estimable, left @ estimate.point, infinite)
     sd = np.linalg.norm(left @ estimate.root, axis=1)

@@ -16,11 +16,15 @@ from transmod.inference.nesting import Nesting
 from transmod.inference.resampling import Task
 from transmod.observed.problem import ObservedProblem, observed_problem
 from transmod.support.arrays import Array, distinct_rows
+from transmod.support.tolerances import NEGLIGIBLE
 
 _MOST_PERMUTED = 1e9
 """Beyond this many counts, log-factorials are too coarse to draw tables by."""
 _CELLS_AT_ONCE = 1_000_000
+"""Random tables are drawn in batches of this many cells, to bound the memory."""
 Side = tuple[Counts, Coordinates, Array]
+_ROUGH = 1e-4
+"""A simulated statistic is only counted as above or below the real one, so its ascents can stop early."""
 
 
 @is_sparse.register
@@ -51,8 +55,8 @@ def _is_sparse(problem: ObservedProblem, full: Fit, restricted: Fit, terms: list
             coded.append((codes, len(levels)))
         cell = distinct_rows(coded, len(examples))[1]
         table = np.array([np.bincount(cell, column) for column in expected])
-        table = table[:, (table > 1e-9).sum(axis=0) > 1]
-        cells = table[table > 1e-9]
+        table = table[:, (table > NEGLIGIBLE).sum(axis=0) > 1]
+        cells = table[table > NEGLIGIBLE]
         if len(cells) and (np.mean(cells < 1) > 0.2 or cells.mean() < 5):
             return True
     return False
@@ -111,7 +115,7 @@ def _own_laws(fit: Any) -> Array | None:
     one."""
     counts = fit.problem.counts
     design, permitted = counts.predictors.design, counts.link.permitted[:, counts.origin]
-    if np.count_nonzero(np.abs(design) > 1e-9) > design.shape[1]:
+    if np.count_nonzero(np.abs(design) > NEGLIGIBLE) > design.shape[1]:
         return None
     laws = np.abs(design).argmax(axis=0)
     cells = np.zeros((len(permitted), len(design)), dtype=bool)
@@ -161,7 +165,10 @@ def _redrawn_statistic(
         table = np.array([np.bincount(patterns, row, len(counts.origin)) for row in drawn])
         with np.errstate(all="ignore"):
             optimum = newton(
-                coordinates.objective(replace(counts, counts=table).total), start, maxiter=60, tolerance=1e-4
+                coordinates.objective(replace(counts, counts=table).total),
+                start,
+                maxiter=60,
+                tolerance=_ROUGH,
             )
         values.append(optimum.value)
         start = embedding @ np.append(optimum.point, 1) if len(values) == 1 else start

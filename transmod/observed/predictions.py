@@ -13,6 +13,10 @@ from transmod.quantities.predictions import bounded_predictions, predicted, pred
 from transmod.quantities.uncertainty import ZERO, Answer
 from transmod.support.arrays import Array
 from transmod.support.threads import combine, in_threads
+from transmod.support.tolerances import OUT_OF_ORDER
+
+_SLOPES_IN_CACHE, _FEWEST_PATTERNS = 200_000, 1_024
+"""A chunk of patterns stays in the cache, unless that would make it too short to repay NumPy's overhead."""
 
 
 @predicted.register
@@ -29,7 +33,7 @@ def _predicted(problem: ObservedProblem, params: Array, nodes: filtering.Nodes =
         unknown = np.isnan(matrix.sum(axis=0))[design.index[: rows.feasible.sum()]]
         probs[rows.summed[np.nonzero(rows.feasible)[0][unknown]]] = np.nan
     if problem.is_ordinal:  # Nonproportional thresholds may have crossed.
-        probs[np.flatnonzero(probs < -1e-7) // probs.shape[1]] = np.nan
+        probs[np.flatnonzero(probs < OUT_OF_ORDER) // probs.shape[1]] = np.nan
     probs[probs < ZERO] = 0
     ended = np.flatnonzero(rows.absorbed)
     if len(ended):
@@ -85,7 +89,8 @@ def _predicted_se(problem: ObservedProblem, params: Array, root: Array) -> Array
     n_patterns = design.matrix.shape[1]
     se = np.zeros((len(problem.rows.codes), len(problem.space)))
     chunks = np.array_split(
-        np.arange(n_patterns), n_patterns // max(200_000 // (slopes.shape[0] * slopes.shape[1]), 1_024) + 1
+        np.arange(n_patterns),
+        n_patterns // max(_SLOPES_IN_CACHE // (slopes.shape[0] * slopes.shape[1]), _FEWEST_PATTERNS) + 1,
     )
     se[problem.rows.direct] = np.concatenate(in_threads(of_chunk, chunks), axis=1).T[design.index]
     return se

@@ -24,6 +24,7 @@ from transmod.observed.sources import direct_source, track_sources
 from transmod.observed.structure import ObservedStructure
 from transmod.support.arrays import Array, changes
 from transmod.support.errors import NoAnswerError
+from transmod.support.tolerances import NEGLIGIBLE
 
 
 class ObservedProblem(ObservedStructure, Problem):
@@ -74,13 +75,17 @@ class ObservedProblem(ObservedStructure, Problem):
         sizes, axes = eigen(self.cell_information)
         return [
             names[i]
-            for i in independent_columns(axes[:, sizes > 1e-9].T @ matrix, np.linalg.norm(matrix, axis=0))
+            for i in independent_columns(
+                axes[:, sizes > NEGLIGIBLE].T @ matrix, np.linalg.norm(matrix, axis=0)
+            )
         ]
 
     @property
     def relevant(self) -> Array:
         return (
-            super().relevant if self.cell_information is None else np.diagonal(self.cell_information) > 1e-9
+            super().relevant
+            if self.cell_information is None
+            else np.diagonal(self.cell_information) > NEGLIGIBLE
         )
 
     @cached_property

@@ -13,6 +13,7 @@ from transmod.quantities import filtering
 from transmod.quantities.chains import crossed
 from transmod.quantities.predictions import normal_scores, predicted
 from transmod.support.arrays import Array
+from transmod.support.tolerances import POSITIVE, ROUNDING
 
 
 def _observed_rows(fit: Fit, data: Any) -> tuple[ObservedProblem, Array, Array, Array]:
@@ -101,7 +102,7 @@ def _against_expected(
 ) -> pd.DataFrame:
     given, group = problem.sample.weights, problem.sample.panel.group[rows]
     weights = given.group[group] * given.scale * (1 if given.row is None else given.row[rows])
-    squares = weights**2 / np.maximum(given.frequency[group], 1e-300)
+    squares = weights**2 / np.maximum(given.frequency[group], POSITIVE)
     # A row that is shared out varies less, by the variance that is left within it.
     spread = squares[:, None] * (probs * (1 - probs) - shares * (1 - shares))
     observed, expected, variance = (
@@ -110,7 +111,7 @@ def _against_expected(
         ).ravel()
         for table in (weights[:, None] * shares, weights[:, None] * probs, spread)
     )
-    z = (observed - expected) / np.sqrt(np.where(variance > 1e-12, variance, np.nan))
+    z = (observed - expected) / np.sqrt(np.where(variance > ROUNDING, variance, np.nan))
     return pd.DataFrame({"observed": observed, "expected": expected, "z": z}, index)
 
 

@@ -15,6 +15,10 @@ from transmod.estimation.regression import fit_counts, fit_firth, neutral_start
 from transmod.observed.problem import ObservedProblem
 from transmod.support.arrays import Array
 from transmod.support.checks import check_options
+from transmod.support.tolerances import NEGLIGIBLE, REPRODUCED, SAME_MAXIMUM
+
+_LEAST_PROBABILITY = 1e-13
+"""What a given probability of zero starts from, so that it can still move."""
 
 
 @natural_start.register
@@ -39,14 +43,23 @@ def _matching(problem: ObservedProblem, probs: Array, exact: bool) -> Array:
     target = replace(problem.counts, counts=probs[history].T)
     # Solving for the predictors keeps tiny probabilities, which a likelihood would hardly notice.
     w = np.zeros(problem.n_working)
-    eta = problem.link.predictors(np.maximum(target.counts, FLOOR if exact else 1e-13), target.origin)
+    eta = problem.link.predictors(
+        np.maximum(target.counts, FLOOR if exact else _LEAST_PROBABILITY), target.origin
+    )
     w[target.predictors.columns] = np.linalg.lstsq(target.predictors.design.T, eta.T, rcond=None)[0].T
     w = problem.coordinates.w(problem.coordinates.z(w))
-    if np.allclose(problem.link.probs(target.eta(w), target.origin), target.counts, rtol=1e-8, atol=1e-13):
+    if np.allclose(
+        problem.link.probs(target.eta(w), target.origin),
+        target.counts,
+        rtol=10 * NEGLIGIBLE,
+        atol=_LEAST_PROBABILITY,
+    ):
         return w
     optimum = fit_counts(target, problem.coordinates, None, 200)
     w = problem.coordinates.w(optimum.point)
-    if exact and not np.allclose(problem.link.probs(target.eta(w), target.origin), target.counts, atol=1e-6):
+    if exact and not np.allclose(
+        problem.link.probs(target.eta(w), target.origin), target.counts, atol=REPRODUCED
+    ):
         raise ValueError(
             f"The formula {problem.formula!r} cannot give that transition matrix. Give coefficients instead."
         )
@@ -98,4 +111,4 @@ def _maximise_over_gaps(
         for point in points
     ]
     best = max(optimum.value for optimum in optima)
-    return next(optimum for optimum in optima if optimum.value >= best - 1e-6)
+    return next(optimum for optimum in optima if optimum.value >= best - SAME_MAXIMUM)

@@ -14,6 +14,7 @@ from transmod.data.factors import Values
 from transmod.quantities.uncertainty import ZERO, OfParams
 from transmod.support.arrays import Array
 from transmod.support.errors import NoAnswerError
+from transmod.support.tolerances import OUT_OF_ORDER
 
 
 def grid(problem: Problem, part: str) -> Array:
@@ -45,7 +46,7 @@ def on_design(
 
     def of_params(params: Array) -> Array:
         probs = law.one_step(*problem.layout.on_design("transition", params, nodes), 0).probs
-        if np.nanmin(probs, initial=0) < -1e-7:
+        if np.nanmin(probs, initial=0) < OUT_OF_ORDER:
             raise NoAnswerError(
                 "At these covariates the nonproportional terms put the thresholds out of order, so there is "
                 "no law. Stay within the range of the data."

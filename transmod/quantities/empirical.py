@@ -11,6 +11,7 @@ from transmod.quantities.chains import state_index
 from transmod.quantities.horizon import check_horizon
 from transmod.quantities.routes import changing
 from transmod.support.arrays import Array, changes
+from transmod.support.tolerances import NEGLIGIBLE
 
 
 def steps_since_start(problem: Problem) -> Array:
@@ -111,9 +112,9 @@ def _by_survival(
         - total(last + 1, heads[:, None] - leaving)
     )
     at_risk = np.cumsum(changes_in_risk, axis=0)
-    hazards = total(since, entries) / np.where(at_risk > 1e-9, at_risk, np.inf)
+    hazards = total(since, entries) / np.where(at_risk > NEGLIGIBLE, at_risk, np.inf)
     surviving = np.cumprod(1 - hazards.sum(axis=1))
     absorbed = np.cumsum(hazards * np.append(1, surviving[:-1])[:, None], axis=0)
     seen = total(since, probs * ~absorbing)
     shares = seen / np.where(seen.any(axis=1), seen.sum(axis=1), np.nan)[:, None]
-    return np.where(absorbing, np.where(at_risk > 1e-9, absorbed, np.nan), surviving[:, None] * shares)
+    return np.where(absorbing, np.where(at_risk > NEGLIGIBLE, absorbed, np.nan), surviving[:, None] * shares)

@@ -22,6 +22,8 @@ from transmod.support.threads import in_threads
 Method = TypeVar("Method", bound=Callable[..., Any])
 Nodes = list[tuple[Array, Array, Array]] | None
 """Batches from ``posterior.covering_nodes``, or None to have them placed."""
+_IMPOSSIBLE = -1e4
+"""A log-probability that counts as that of zero, yet can be added to a running sum and taken out again."""
 
 
 class Pass(NamedTuple):
@@ -111,7 +113,13 @@ def _joint_laws(
                 found if kind == "predicted" else tracks.laws(at, "predicted", n_nodes)[0], tracks.n_states
             )
             step = log_sum(np.log(np.moveaxis(ahead, 2, 0)) + at.chain.log_density) + at.scale
-        steps.append(np.clip(np.nan_to_num(step, nan=-1e4, neginf=-1e4) - np.nanmax(step, axis=0), -1e4, 0))
+        steps.append(
+            np.clip(
+                np.nan_to_num(step, nan=_IMPOSSIBLE, neginf=_IMPOSSIBLE) - np.nanmax(step, axis=0),
+                _IMPOSSIBLE,
+                0,
+            )
+        )
     rows, step = np.concatenate([tracks.rows for tracks in sources]), np.concatenate(steps, axis=1)
     unit = np.concatenate([tracks.row_group for tracks in sources])
     panel = problem.sample.panel

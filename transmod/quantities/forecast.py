@@ -22,6 +22,7 @@ from transmod.quantities.routes import course_of
 from transmod.support.arrays import Array
 from transmod.support.checks import check_alpha
 from transmod.support.errors import NoAnswerError, warn
+from transmod.support.tolerances import NEGLIGIBLE
 
 
 @singledispatch
@@ -60,7 +61,7 @@ def forecast(
 
 def _is_unknown(problem: Problem, table: pd.DataFrame) -> Any:
     """Mark the rows that have a NaN, other than those of the absorbed, who may have no response."""
-    ended = table.iloc[:, : len(problem.states)].to_numpy() @ problem.space.absorbing > 1 - 1e-9
+    ended = table.iloc[:, : len(problem.states)].to_numpy() @ problem.space.absorbing > 1 - NEGLIGIBLE
     return table.isna().any(axis=1) & ~ended
 
 

@@ -20,6 +20,7 @@ from transmod.quantities.uncertainty import Answer, Intervals, OfParams
 from transmod.support.arrays import Array
 from transmod.support.checks import LIMITS, check_count, check_limit
 from transmod.support.errors import NoAnswerError
+from transmod.support.tolerances import NEGLIGIBLE, POSITIVE
 
 
 def over_steps(
@@ -84,7 +85,7 @@ def over_steps(
                 tables[..., stops, :] = 0
             laws: list[Any] = [firsts(params)[:, :, None] if is_drawn else law]
             if informs:
-                evidence = firsts(params)[:, :, None] + 1e-300
+                evidence = firsts(params)[:, :, None] + POSITIVE
                 laws[0] = laws[0] * evidence / np.tensordot(weights, evidence, 1)
             for step in range(horizon):
                 laws.append(summaries.advance(laws[-1], tables[min(step, n_tables - 1)]))
@@ -125,7 +126,9 @@ def until_reached(fit: Fit, at: At, sources: Array, ends: Array) -> tuple[Array,
     while horizon <= LIMITS["steps of horizon"]:
         value, function = over_steps(fit, route, horizon, starts, arrivals, stops=stops)
         reached = value[:n_shares].reshape(len(starts), -1).sum(axis=1)
-        if (reached > 1 - 1e-9).all() or (before is not None and (reached - before <= 1e-9 * before).all()):
+        if (reached > 1 - NEGLIGIBLE).all() or (
+            before is not None and (reached - before <= NEGLIGIBLE * before).all()
+        ):
             return value, function
         horizon, before = 2 * horizon, reached
     raise NoAnswerError(

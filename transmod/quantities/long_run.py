@@ -20,6 +20,9 @@ from transmod.quantities.uncertainty import Answer, Intervals, OfParams
 from transmod.support.arrays import Array
 from transmod.support.errors import NoAnswerError
 
+_CERTAIN = 1 - 1e-6
+"""A state that is reached with less probability than this may never be, so its mean time is infinite."""
+
 
 def _check_named(problem: Problem, at: At, what: str, variables: list[Variable]) -> None:
     if names := list(dict.fromkeys(item.column for item in variables if scenarios.key_for(item, at) is None)):
@@ -108,7 +111,7 @@ def first_passage(fit: Fit, to: Any, at: Any = None, *, contrast: Any = None, in
 
 def _mean_steps(arrivals: Array) -> Array:
     reached, steps = np.split(arrivals, 2)
-    return np.where(reached > 1 - 1e-6, steps / reached, np.inf)
+    return np.where(reached > _CERTAIN, steps / reached, np.inf)
 
 
 def absorption(fit: Fit, at: Any = None, *, contrast: Any = None, intervals: Intervals) -> Table:

@@ -29,6 +29,12 @@ _MOST_LEVELS = 30
 """A term that is a staircase with more steps than this is not reported step by step."""
 _JUMP = 50.0
 """A difference on one side that is this many times that on the other has met a jump."""
+_STEP = 1e-4
+"""For central differences, in the covariate's standard deviations."""
+_ROWS_TO_PROBE = 20_000
+"""Enough to tell whether a term is flat between jumps."""
+_LEAST_JUMP = 1e-2
+"""A smooth term does not change by this much over one step."""
 
 
 def get_margeff(
@@ -142,7 +148,7 @@ class _Margins:
             ):
                 yield from self._changes(name, own, columns.used_levels(columns.as_levels(seen)))
                 continue
-            step, smooth = 1e-4 * (seen.std() or 1), False
+            step, smooth = _STEP * (seen.std() or 1), False
             for factor in self.factors(name):
                 if (levels := self._stair_levels(factor, own, step)) is None:
                     smooth = True
@@ -157,7 +163,7 @@ class _Margins:
         if factor.is_variable:
             return None
         rows = problem.sample.moves[problem.sample.values.present(factor.variables)[problem.sample.moves]]
-        rows = rows[:: len(rows) // 20_000 + 1]
+        rows = rows[:: len(rows) // _ROWS_TO_PROBE + 1]
         values = {item: problem.sample.values[item].take(rows) for item in factor.variables}
         here = factor.evaluate(values, len(rows))
         if isinstance(here, Coded):
@@ -226,8 +232,8 @@ class _Margins:
                     self._design(_shifted(some.values, own, by), len(some)) for by in (down, 0, up)
                 )
                 left, right = (np.nan_to_num(np.abs(side - here)).max(axis=(0, 1)) for side in (below, above))
-                down = np.where((left > _JUMP * right) & ~highest & (left > 1e-2), 0, down)
-                up = np.where((right > _JUMP * left) & ~lowest & (right > 1e-2), 0, up)
+                down = np.where((left > _JUMP * right) & ~highest & (left > _LEAST_JUMP), 0, down)
+                up = np.where((right > _JUMP * left) & ~lowest & (right > _LEAST_JUMP), 0, up)
             # Half the width on each side of a row that can go only one way would halve its slope.
             down, up = np.where(up == 0, 2 * down, down), np.where(down == 0, 2 * up, up)
             before, after = (self._probs(_shifted(some.values, own, by), some) for by in (down, up))

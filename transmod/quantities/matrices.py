@@ -19,6 +19,7 @@ from transmod.quantities.table import Table
 from transmod.quantities.uncertainty import Answer, Intervals, OfParams, kept_table
 from transmod.support.arrays import Array
 from transmod.support.errors import warn
+from transmod.support.tolerances import POSITIVE
 
 
 def of_matrix(fit: Fit, at: At, over: str, summary: Callable[[Array], Array]) -> tuple[Array, OfParams]:
@@ -160,7 +161,7 @@ def initial_probs(fit: Fit, at: Any = None, *, contrast: Any = None, intervals: 
             shares = rows.weights @ first_state[rows.extras["history"]]
             groups = problem.sample.panel.group[problem.averaged_rows("first")]
             weights, counts = problem.sample.weights.group[groups], problem.sample.weights.frequency[groups]
-            size = weights.sum() ** 2 / (weights**2 / np.maximum(counts, 1e-300)).sum()
+            size = weights.sum() ** 2 / (weights**2 / np.maximum(counts, POSITIVE)).sum()
             return Answer(
                 state_index(problem),
                 shares,

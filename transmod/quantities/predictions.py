@@ -19,6 +19,7 @@ from transmod.quantities.table import Table
 from transmod.quantities.uncertainty import Answer, Intervals, tabulate
 from transmod.support.arrays import Array
 from transmod.support.errors import NoAnswerError
+from transmod.support.tolerances import POSITIVE
 
 
 @singledispatch
@@ -82,5 +83,7 @@ def group_loglikes(fit: Fit, data: Any) -> pd.Series:
 def normal_scores(lower: Array, upper: Array, rng: np.random.Generator) -> Array:
     """Normal quantiles of a uniform draw between the cdf's two sides."""
     return np.asarray(
-        special.ndtri(np.clip(lower + rng.random(lower.shape) * (upper - lower), 1e-300, 1 - 1e-16))
+        special.ndtri(
+            np.clip(lower + rng.random(lower.shape) * (upper - lower), POSITIVE, np.nextafter(1, 0))
+        )
     )

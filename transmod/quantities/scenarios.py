@@ -25,6 +25,10 @@ from transmod.support.errors import NoAnswerError
 from transmod.support.threads import in_threads
 
 At = Mapping[str, Any]
+_SAMPLED_ROWS = 200, 1_000
+"""The fewest and most rows that errors are averaged over. An error needs only a few digits."""
+_CHEAP_WORK, _WORK_IN_CACHE, _MOST_WORK = 20_000, 250_000, 20_000_000
+"""Numbers in one evaluation: as cheap as the call itself; as many as stay in the cache; and 160 MB."""
 
 
 @dataclass
@@ -240,11 +244,12 @@ def average(
         return of_params
 
     point, work = fit.estimate.point, cost * len(node_weights)
-    size = int(min(np.clip(20_000 // work, 200, 1_000), max(20_000_000 // work, 10)))
+    size = int(np.clip(_CHEAP_WORK // work, *_SAMPLED_ROWS))
+    size = min(size, max(_MOST_WORK // work, 10))
     if len(rows) <= 1.5 * size:
         function = averaged(rows)
         return function(point), function
-    chunks = np.array_split(np.arange(len(rows)), min(-(-len(rows) * work // 250_000), len(rows)))
+    chunks = np.array_split(np.arange(len(rows)), min(-(-len(rows) * work // _WORK_IN_CACHE), len(rows)))
     value = sum(in_threads(lambda chunk: averaged(rows.take(chunk))(point), chunks))
     return np.asarray(value), averaged(rows.sample(size))
 

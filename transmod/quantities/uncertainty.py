@@ -20,6 +20,7 @@ from transmod.support.arrays import Array
 from transmod.support.checks import check_alpha, check_choice, check_count
 from transmod.support.errors import NoAnswerError
 from transmod.support.threads import in_threads
+from transmod.support.tolerances import ROUNDING
 
 OfParams: TypeAlias = Callable[[Array], Array]
 ZERO = 1e-25
@@ -32,6 +33,14 @@ _HUNDREDFOLD = np.log(100)
 """A step back from the boundary that is sure to move a probability of zero."""
 ALPHA = 0.05
 """The default level, and that of whatever is kept when the data are removed."""
+_CENTRAL_STEP, _FORWARD_STEP = 1e-3, 1e-4
+"""In standard errors. They leave a relative error of about 1e-6 and 1e-4."""
+_STILL_BY_SE, _STILL_BY_VALUE = 1e-2, 1e-4
+"""Flat directions are known to about 1e-5, so a determined answer moves this much along them too."""
+_LAST_DIGIT = 1e-15
+"""How near to one a sum of probabilities can be told to be."""
+_UNMOVED = 1e-8
+"""Any limit that data could give for a probability is above this."""
 
 
 @dataclass
@@ -79,7 +88,7 @@ class Intervals:
 
 def _delta_se(function: OfParams, estimate: Estimate, size: int) -> Array:
     """By central differences. Long answers take forward ones, for half the work."""
-    variance, step = np.zeros(size), 1e-3 if size < _LONG_ANSWER else 1e-4
+    variance, step = np.zeros(size), _CENTRAL_STEP if size < _LONG_ANSWER else _FORWARD_STEP
     here = None if size < _LONG_ANSWER else function(estimate.point)
     for column in step * estimate.root.T:
         up = function(estimate.point + column)
@@ -172,8 +181,8 @@ def _reach(fit: Fit, function: OfParams, here: Array, alpha: float) -> tuple[Arr
 
 def _pvalue(reference: Reference, value: Array, se: Array, reach: Array) -> Array:
     """The level at which the interval of a difference just touches zero. ``reach`` is towards zero."""
-    pvalue = reference.pvalue(value / np.where(se > 1e-12, se, np.nan))
-    cells = np.flatnonzero(reach > 1e-12)
+    pvalue = reference.pvalue(value / np.where(se > ROUNDING, se, np.nan))
+    cells = np.flatnonzero(reach > ROUNDING)
     if len(cells):
         per_fall = reach[cells] / allowed_fall(reference.critical(ALPHA))
         low, high = np.zeros(len(cells)), np.full(len(cells), 40.0)
@@ -206,11 +215,11 @@ def tabulate(fit: Fit, answer: Answer, intervals: Intervals, tested: bool = Fals
     elif estimate.flat.size:
         here = function(estimate.point)
         moved = function(estimate.point + estimate.flat @ np.cos(np.arange(estimate.flat.shape[1])))
-        # The flat directions are known to about 1e-5, so a determined answer moves a little too.
         undetermined = (
-            np.abs(moved - here) > np.maximum(1e-2 * np.nan_to_num(se), 1e-4 * np.abs(here)) + 1e-12
+            np.abs(moved - here)
+            > np.maximum(_STILL_BY_SE * np.nan_to_num(se), _STILL_BY_VALUE * np.abs(here)) + ROUNDING
         )
-        at_bound = (np.abs(value - answer.low) < ZERO) | (np.abs(answer.high - value) < 1e-15)
+        at_bound = (np.abs(value - answer.low) < ZERO) | (np.abs(answer.high - value) < _LAST_DIGIT)
         on_boundary = at_bound & (function(estimate.point - _HUNDREDFOLD * estimate.drift) != here)
         value, se = np.where(on_boundary & (np.abs(value) < ZERO), 0, value), np.where(on_boundary, 0, se)
         if intervals.wanted and estimate.drift.any():
@@ -219,7 +228,7 @@ def tabulate(fit: Fit, answer: Answer, intervals: Intervals, tested: bool = Fals
                 np.isinf(here), ends, widened(value, np.where(on_boundary, value, limits), reach)
             )
             # A cell that no way back has moved could be anything, for all that is known.
-            unbounded = on_boundary & (reach.max(axis=0) < 1e-8)
+            unbounded = on_boundary & (reach.max(axis=0) < _UNMOVED)
             bounds = np.array(np.broadcast_arrays(answer.low, answer.high, value)[:2])
             limits = np.where(unbounded, bounds, np.clip(limits, *bounds))
             if tested and intervals.alpha != ALPHA:
