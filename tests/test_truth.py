@@ -261,3 +261,20 @@ def test_checks_find_nothing_wrong_with_the_true_model(case):
         if "first(y)" not in fit.model.formula:
             assert_true(fit.random_effects_sd(), sd)
         assert fit.conf_int(0.001).loc["lag(y, 1)[T.1]"].sub(1.8).prod() < 0
+
+
+@pytest.mark.parametrize("exact", [False, 2])
+def test_observed_occupancy_allows_for_deaths_that_are_noticed_late(exact):
+    rng, n_groups = np.random.default_rng(0), 20_000
+    matrix = np.array([[0.7, 0.2, 0.1], [0.1, 0.65, 0.25], [0, 0, 1]])
+    states = np.zeros((n_groups, 8), dtype=int)
+    for step in range(1, 8):
+        states[:, step] = (rng.random((n_groups, 1)) > matrix[states[:, step - 1]].cumsum(axis=1)).sum(axis=1)
+    seen = rng.random(states.shape) > 0.4
+    seen[:, [0, -1]] = True
+    seen |= bool(exact) & (states == 2)
+    group, step = np.nonzero(seen)
+    data = pd.DataFrame({"id": group, "t": step, "y": states[seen]})
+    table = markov("y ~ lag(y)", data, absorbing=2, exact=exact).fit().observed_occupancy(5)
+    truth = [np.linalg.matrix_power(matrix, step)[0] for step in range(6)]
+    np.testing.assert_allclose(table, truth, atol=0.012)

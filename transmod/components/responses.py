@@ -40,7 +40,7 @@ def outcome_codes(formula: Formula, family: Family) -> list[str]:
     codes = [term[0] for term in parse(formula.outcome).terms if term]
     if (len(codes) > 1) != family.multivariate:
         raise ValueError(
-            "Several responses take a list of formulas, or one formula 'a + b ~ 1' with the family "
+            "Several responses take a list of formulas, or one formula 'a + b ~ 1' with a family such as "
             f"multivariate_gaussian, which needs at least two. Found {formula.outcome!r} with {family!r}."
         )
     return codes
@@ -69,10 +69,15 @@ class Response:
         codes = outcome_codes(formula, family)
         names = [column_name(code) or code for code in codes]
         family = family.bind(categories or names, n_states)
+        if family.multivariate and len(family.driven) != len(names):
+            raise ValueError(
+                f"{type(family).__name__}.driven must name one parameter for each of the columns {names}, "
+                f"not {list(family.driven)}."
+            )
         designs = {}
         for parameter in family.parameters:
             text = family.formulas.get(parameter, family.formulas.get(family.kind(parameter), "~ 1"))
-            label = family.label(names[0], parameter)
+            label = family.label("_".join(names), parameter)
             own = formula if parameter in family.driven else parse(text)
             if not own.terms:
                 raise ValueError(f"The formula for {label} has no terms.")
@@ -82,6 +87,12 @@ class Response:
     @property
     def names(self) -> list[str]:
         return [column_name(code) or code for code in self.codes]
+
+    @property
+    def located(self) -> list[str]:
+        """For each column, the label of the parameter that moves with it."""
+        labels = dict(zip(self.family.parameters, self.designs, strict=True))
+        return [labels[name] for name in self.family.driven[: len(self.codes)]]
 
     def columns(self, scope: Scope) -> list[str]:
         return [item.column for code in self.codes for item in Factor(code, scope).variables]
@@ -139,6 +150,12 @@ class Response:
         numbers = [self.numbers(code, response_column(values, code)) for code in self.codes]
         found = np.array(numbers) if len(numbers) > 1 else numbers[0][None]
         present = rows & ~np.isnan(found).all(axis=0)
+        if not self.family.takes_partial_rows and (partial := present & np.isnan(found).any(axis=0)).any():
+            raise ValueError(
+                f"Only some of {self.name} are missing in {partial.sum():,} rows, such as "
+                f"{values.panel.describe(int(np.argmax(partial)))}. Set the others to NaN there, or give "
+                f"{type(self.family).__name__} a logpdf that allows for NaN and takes_partial_rows = True."
+            )
         if self.family.trials is not None:
             found = np.vstack([found, self.trials(values)])
             present &= ~np.isnan(found[1])

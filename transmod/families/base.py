@@ -9,8 +9,13 @@ from scipy import special
 
 from transmod.support.arrays import Array
 from transmod.support.checks import check_options
+from transmod.support.tolerances import POSITIVE, ROUNDING
 
 LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
+_STEP = 1e-4
+"""On the link scale. Differences of differences lose digits with a smaller one."""
+_LEAST_VARIANCE = 1e-3
+"""A state starts with at least this share of the median state's variance, so that it is no spike."""
 
 
 class Scale(NamedTuple):
@@ -44,6 +49,13 @@ class Family:
     ``curvature`` for speed, and needs ``cdf`` for residuals and forecast intervals, and ``sample`` for
     simulation. Every method takes the parameters on their natural scale, as arrays that broadcast.
 
+    With ``multivariate = True``, ``y`` has a row for each column of the response, and ``driven`` names one
+    parameter for each, in order. ``logpdf`` is joint. ``cdf`` (of each margin), ``sample`` and ``mean`` have
+    the columns on their first axis, and so have the arguments of ``from_moments``.
+
+    With ``trials``, ``y`` has the successes and the trials as its two rows. ``from_moments`` gets the moments
+    of the proportions, ``mean`` is that of one trial, and ``sample`` gets the trials after the parameters.
+
     Parameters
     ----------
     shared : list of str
@@ -51,6 +63,31 @@ class Family:
         (``"age"``), or a term of another parameter (``"sd:age"``).
     **formulas : str
         A formula for any parameter but the first, such as ``sd="~ age"``.
+
+    Attributes
+    ----------
+    parameters : dict
+        Each parameter's link: ``"identity"``, ``"log"``, ``"logit"`` or ``"atanh"``.
+    discrete : bool
+        Whether the response is a whole number.
+    circular : bool
+        Whether the response is an angle in radians.
+    multivariate : bool
+        Whether the response has several columns, as in ``"a + b ~ 1"``.
+    takes_partial_rows : bool
+        Whether ``logpdf`` gives the density of the other columns where some are NaN.
+    nominal : bool
+        Whether the response is a category, and the parameters are the probabilities of all categories.
+    binary : bool
+        Whether the response is 0 or 1, which two labels may stand for.
+    trials : str or int, optional
+        For counts of successes, the column or the number of trials.
+    location : bool
+        Whether shifting the response shifts the driven parameters and nothing else.
+    mean_range : tuple
+        The least and greatest expected response.
+    support : str
+        What ``supports`` accepts, and the remedy for other values.
 
     Examples
     --------
@@ -65,23 +102,16 @@ class Family:
 
     name = ""
     parameters: dict[str, str] = {}
-    """Each parameter's link: ``"identity"``, ``"log"``, ``"logit"`` or ``"atanh"``."""
     discrete = False
     circular = False
     multivariate = False
-    """Whether the response has several columns, as in ``"a + b ~ 1"``. ``y`` then has a row for each."""
+    takes_partial_rows = False
     nominal = False
-    """Whether the response is a category, and the parameters are the probabilities of all categories."""
     binary = False
-    """Whether the response is 0 or 1, which two labels may stand for."""
     trials: str | int | None = None
-    """For counts of successes, the column or number of trials. ``y`` then has them as a second row."""
     location = False
-    """Whether shifting the response shifts the driven parameters and nothing else."""
     mean_range = (-np.inf, np.inf)
-    """The values that the expected response can take."""
     support = "values for which the density is defined"
-    """What ``supports`` accepts, and the remedy for other values."""
 
     def __init__(self, *, shared: str | Sequence[str] = (), **formulas: str) -> None:
         self.shared = [shared] if isinstance(shared, str) else list(shared)
@@ -116,7 +146,7 @@ class Family:
         return bare
 
     @property
-    def driven(self) -> list[str]:
+    def driven(self) -> Sequence[str]:
         """The parameters that the emission formula drives."""
         return list(self.parameters)[:1]
 
@@ -162,8 +192,11 @@ class Family:
         raise NotImplementedError(f"{type(self).__name__} needs a sample method for this.")
 
     def mean(self, *params: Any) -> Any:
-        """The expected response. By default, the first parameter."""
-        return params[0]
+        """The expected response. By default, the driven parameter of each column."""
+        if not self.multivariate:
+            return params[0]
+        by_name = dict(zip(self.parameters, params, strict=True))
+        return np.stack(np.broadcast_arrays(*(by_name[name] for name in self.driven)))
 
     def resultant(self, *params: Any) -> Any:
         """For a circular family, the expected value of ``exp(1j * y)``."""
@@ -175,11 +208,16 @@ class Family:
 
     def estimate(self, y: Array, weights: Array) -> Sequence[Any]:
         """Rough parameters for each state, from (state, row) weights that sum to one over rows."""
-        return self.from_moments(*moments(y, weights))
+        if self.multivariate:
+            means, sds = zip(*(moments(column, weights) for column in self.feature(y)), strict=True)
+            return self.from_moments(np.array(means), np.array(sds))
+        return self.from_moments(*moments(y if self.trials is None else self.feature(y), weights))
 
     def feature(self, y: Array) -> Array:
         """Numbers along which states are likely to differ, for starting values."""
-        return y
+        if self.trials is not None:
+            return np.asarray((y[0] + 0.5) / (y[1] + 1))
+        return np.where(np.isnan(y), np.nanmean(y, axis=1, keepdims=True), y) if self.multivariate else y
 
     def natural(self, eta: Sequence[Array]) -> list[Array]:
         """From the link scale."""
@@ -203,7 +241,7 @@ class Family:
         return {(a, b): rows[b][a] for b in range(len(params)) for a in range(b + 1)}
 
     def _difference(self, function: Callable[..., Sequence[Any]], params: Sequence[Any], a: int) -> list[Any]:
-        eta, step = self.linked(params), 1e-4
+        eta, step = self.linked(params), _STEP
         up, down = (
             function(*self._inside([value + sign * step * (a == b) for b, value in enumerate(eta)]))
             for sign in (1, -1)
@@ -232,7 +270,9 @@ def moments(y: Array, weights: Array) -> tuple[Array, Array]:
     """Weighted means and standard deviations, the latter kept away from zero."""
     mean = weights @ y
     variance = (weights * (y - mean[:, None]) ** 2).sum(axis=1)
-    return mean, np.sqrt(np.maximum(variance, 1e-3 * np.median(variance) + 1e-12 * np.var(y) + 1e-300))
+    return mean, np.sqrt(
+        np.maximum(variance, _LEAST_VARIANCE * np.median(variance) + ROUNDING * np.var(y) + POSITIVE)
+    )
 
 
 def log_rising(base: Array, count: Array | float) -> Array:

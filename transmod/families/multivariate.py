@@ -10,9 +10,14 @@ from scipy import special
 
 from transmod.families.base import LOG_ROOT_2PI, Density, Family
 from transmod.support.arrays import Array
+from transmod.support.tolerances import POSITIVE
 
 _STEEPEST = 16.0
 """The largest partial correlation on the link scale, which leaves a column a ten-millionth of its spread."""
+_SHRINKAGE = 1e-4, 0.5
+"""The least and most weight of the pooled covariance in a state's start."""
+_MOST_CORRELATED = 1 - 1e-13
+"""Keeps a starting correlation matrix positive definite through rounding."""
 
 
 class MultivariateGaussian(Family):
@@ -25,6 +30,7 @@ class MultivariateGaussian(Family):
 
     name = "multivariate_gaussian"
     multivariate = True
+    takes_partial_rows = True
     location = True
     size = 0
 
@@ -132,7 +138,7 @@ class MultivariateGaussian(Family):
             np.linalg.qr(np.concatenate([root, stand_ins], axis=-1).swapaxes(-1, -2), mode="r")
         ).swapaxes(-1, -2)
         diagonal = np.abs(np.diagonal(lower, axis1=-2, axis2=-1))
-        is_proper = (np.isfinite(diagonal) & (diagonal > 1e-150)).all(axis=-1)
+        is_proper = (np.isfinite(diagonal) & (diagonal > np.sqrt(POSITIVE))).all(axis=-1)
         whitener = np.linalg.inv(np.where(is_proper[..., None, None], lower, np.eye(size))) * seen.swapaxes(
             1, 2
         )
@@ -202,23 +208,17 @@ class MultivariateGaussian(Family):
         z = (np.linalg.cholesky(self._matrix(params[2 * size :])) @ noise)[..., 0]
         return np.stack([params[a] + params[size + a] * z[..., a] for a in range(size)])
 
-    def mean(self, *params: Any) -> Any:
-        return np.stack(np.broadcast_arrays(*params[: self.size]))
-
-    def feature(self, y: Array) -> Array:
-        return np.where(np.isnan(y), np.nanmean(y, axis=1, keepdims=True), y)
-
     def estimate(self, y: Array, weights: Array) -> Sequence[Any]:
         y = self.feature(y)
         means = weights @ y.T
         residuals = y - means[..., None]
         own = np.einsum("kai,kbi,ki->kab", residuals, residuals, weights)
         # Shrinking towards all rows keeps each matrix positive definite, and keeps any near collinearity.
-        share = np.clip((weights**2).sum(axis=1), 1e-4, 0.5)[:, None, None]
+        share = np.clip((weights**2).sum(axis=1), *_SHRINKAGE)[:, None, None]
         covariance = (1 - share) * own + share * np.cov(y)
         sds = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
         return (
             *means.T,
             *sds.T,
-            *((1 - 1e-13) * covariance[:, a, b] / (sds[:, a] * sds[:, b]) for b, a in self._pairs),
+            *(_MOST_CORRELATED * covariance[:, a, b] / (sds[:, a] * sds[:, b]) for b, a in self._pairs),
         )

@@ -44,7 +44,7 @@ def _mixed(joint: Array, values: Array) -> Array:
 
 
 def centres(problem: HiddenProblem, response: Response) -> Array:
-    return np.array([problem.centre(name) for name in list(response.designs)[: len(response.codes)]])
+    return np.array([problem.centre(name) for name in response.located])
 
 
 def _blank_unknown(problem: HiddenProblem, values: Array, marks: list[Array], widths: list[int]) -> Array:
@@ -113,7 +113,7 @@ def pseudo_residuals(fit: Fit, data: Any = None, *, rng: Any = None) -> pd.DataF
             joint, natural = showing(problem, response, found), _natural(found, emission)
             upper.append(np.atleast_2d(_mixed(joint, emission.family.cdf(emission.y, *natural))))
             atoms, below = emission.family.atoms(emission.y), emission.y.copy()
-            np.atleast_2d(below)[0] -= 0.5 * atoms
+            np.atleast_2d(below)[: len(response.codes)] -= 0.5 * atoms
             lower.append(
                 np.atleast_2d(_mixed(joint, emission.family.cdf(below, *natural)))
                 if atoms.any()

@@ -63,7 +63,7 @@ class HiddenProblem(HiddenStructure, Problem):
         """The centre and spread of the response behind each parameter that moves with it."""
         found = {}
         for response, y, observed in zip(self.responses, self.rows.y, self.rows.observed, strict=True):
-            for name, column in zip(response.designs, np.atleast_2d(y), strict=False):
+            for name, column in zip(response.located, np.atleast_2d(y), strict=False):
                 if response.family.location and observed.any():
                     some = column[observed][:: int(observed.sum()) // _ROWS_FOR_A_SCALE + 1]
                     some = np.zeros(1) if np.isnan(some).all() else some[~np.isnan(some)]

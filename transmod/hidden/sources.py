@@ -16,7 +16,7 @@ def _emission(problem: Problem, rows: HiddenRows, number: int) -> Emission:
     y, observed, evaluated = rows.y[number], rows.observed[number], rows.evaluated[number]
     if response.family.location:
         y = y - np.reshape(
-            [problem.centre(name) for name in list(response.designs)[: len(response.codes)]],
+            [problem.centre(name) for name in response.located],
             (*y.shape[:-1], 1),
         )
     if not observed.all():

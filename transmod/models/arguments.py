@@ -13,7 +13,8 @@ from transmod.support.checks import check_options
 
 At: TypeAlias = Mapping[str, Any] | pd.DataFrame | pd.Series | None
 Contrast: TypeAlias = Mapping[str, Any] | None
-Seed: TypeAlias = int | np.random.Generator | None
+Whole: TypeAlias = int | np.integer[Any]
+Seed: TypeAlias = Whole | np.random.Generator | None
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -24,7 +25,7 @@ exog : DataFrame, optional
     statsmodels' name for ``data``.
 at : mapping or DataFrame, optional
     Covariate values, such as ``{"age": 50}``. A list of values, or a frame, gives a scenario for each.
-    Answers are averaged over the covariates that it leaves out.
+    Answers are averaged over those that it leaves out, but the long run needs all that change over time.
 path : mapping or DataFrame, optional
     A covariate's value at each step, such as ``{"dose": [1, 1, 0]}``.
 contrast : mapping, optional
@@ -88,10 +89,10 @@ xname : list of str, optional
     A name for each parameter.
 subset : array_like, optional
     The rows to keep, as booleans or as labels of the index.
-eval_env : int
-    How many frames above the caller to look for the functions that the formula names.
+eval_env : int or EvalEnvironment
+    How many frames above the caller to look for the functions that the formula names, or where.
 groups : str or array_like, optional
-    The subject or track of each row. By default all rows are one.
+    The column, or the values, of each row's subject or track. By default all rows are one.
 time : str or array_like, optional
     The time of each row: numbers, dates, periods or durations. By default, the order of the rows.
 step : number, str or offset, optional
@@ -146,7 +147,9 @@ def with_parameters(doc: str | None, names: Iterable[str], also: str = "") -> st
 
 def public(function: Callable[Arguments, Result], also: str = "") -> Callable[Arguments, Result]:
     """Describe a function's shared arguments, and make it refuse a misspelt one with the nearest name."""
-    names = [name for name in inspect.signature(function).parameters if name not in ("self", "cls")]
+    parameters = inspect.signature(function).parameters
+    names = [name for name in parameters if name not in ("self", "cls")]
+    keywords_first = sorted(names, key=lambda name: parameters[name].kind != inspect.Parameter.KEYWORD_ONLY)
 
     @wraps(function)
     def checked(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
@@ -154,7 +157,7 @@ def public(function: Callable[Arguments, Result], also: str = "") -> Callable[Ar
             value, default = options.pop(name), _STATSMODELS_DEFAULTS[name]
             if value is not None and not (isinstance(value, type(default)) and value == default):
                 raise ValueError(f"{function.__name__} does not take {name}= in transmod.")
-        check_options(options, names)
+        check_options(options, keywords_first)
         return function(*args, **options)
 
     checked.__doc__ = with_parameters(function.__doc__, names, also)

@@ -56,8 +56,9 @@ class PanelModel(LikelihoodModel, Generic[Results]):
 
     @classmethod
     def _from_formula(cls, arguments: Mapping[str, Any]) -> Self:
+        depth = arguments["eval_env"]
         # Between here and the caller are the public method and its check of the arguments.
-        namespace = patsy.EvalEnvironment.capture(arguments["eval_env"] + 3).namespace
+        namespace = patsy.EvalEnvironment.capture(depth, reference=3).namespace
         frame, options = columns.snapshot(arguments["data"]), cls._options(arguments)
         problem = cls._kind.from_frame(
             arguments["formula"], frame, options, namespace, arguments.get("subset")
@@ -237,7 +238,7 @@ class PanelModel(LikelihoodModel, Generic[Results]):
         use_t: bool | None = None,
         maxiter: int | None = 200,
         progress: bool = True,
-        disp: bool = True,
+        disp: bool | int = True,
         method: str = "newton",
     ) -> Results:
         """Maximise the likelihood.
@@ -290,7 +291,7 @@ class PanelModel(LikelihoodModel, Generic[Results]):
         use_t: bool | None = None,
         maxiter: int | None = 200,
         progress: bool = True,
-        disp: bool = True,
+        disp: bool | int = True,
         method: str = "newton",
     ) -> Results:
         """Maximise the likelihood under linear constraints on the coefficients.

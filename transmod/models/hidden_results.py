@@ -131,6 +131,9 @@ class HMMPooledResults(PanelResults):
         A state's density is averaged over the covariates of its rows and over the random effects, and
         multiplied by its share of the rows. So the columns add up to the response's fitted density.
 
+        A row is the mean density in a narrow bin around its value. For counts that span over 60 values, a
+        bin holds several. The mass of a continuous family at exactly zero is left out.
+
         Returns
         -------
         DataFrame

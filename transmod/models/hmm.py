@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+import patsy
+
 from transmod import storage
 from transmod.components.responses import as_family
 from transmod.components.states import as_list
@@ -136,7 +138,7 @@ class HMMPooled(PanelModel[HMMPooledResults]):
         data: Any,
         subset: Any = None,
         *,
-        eval_env: int = 0,
+        eval_env: int | patsy.EvalEnvironment = 0,
         groups: Any = None,
         time: Any = None,
         step: Any = None,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import pandas as pd
+import patsy
 
 from transmod import storage
 from transmod.core.spec import frame_from_arrays
@@ -137,7 +138,7 @@ class MarkovLogit(PanelModel[MarkovLogitResults]):
         data: Any,
         subset: Any = None,
         *,
-        eval_env: int = 0,
+        eval_env: int | patsy.EvalEnvironment = 0,
         groups: Any = None,
         time: Any = None,
         step: Any = None,
@@ -199,6 +200,7 @@ class MarkovLogit(PanelModel[MarkovLogitResults]):
         exact: Any = None,
         censored: Mapping[Any, Any] | None = None,
         gaps: str | None = None,
+        correlated: bool | None = None,
         missing: str = "drop",
     ) -> Self:
         """Build a model from a published table of transitions.
@@ -210,6 +212,8 @@ class MarkovLogit(PanelModel[MarkovLogitResults]):
             them. An index of several levels is a history, oldest first.
         formula : str, optional
             In terms of ``state``. By default, one law for each history.
+        states : list, optional
+            The table's own labels, in another order.
 
         Returns
         -------

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from transmod.core.fit import Fit
-from transmod.models.arguments import At, Contrast, Seed, data_or_exog, public
+from transmod.models.arguments import At, Contrast, Seed, Whole, data_or_exog, public
 from transmod.quantities.empirical import observed_occupancy
 from transmod.quantities.forecast import forecast
-from transmod.quantities.horizon import occupancy, time_in_state
+from transmod.quantities.horizon import check_horizon, occupancy, time_in_state
 from transmod.quantities.long_run import absorption, first_passage, sojourn, stationary
 from transmod.quantities.margins import get_margeff
 from transmod.quantities.matrices import initial_probs, transition_matrix, transition_probs
@@ -28,7 +28,7 @@ class Questions:
     def transition_probs(
         self,
         at: At = None,
-        steps: int = 1,
+        steps: Whole = 1,
         *,
         path: At = None,
         contrast: Contrast = None,
@@ -58,12 +58,17 @@ class Questions:
         [0.9, 0.1, 0.49, 0.51]
         """
         return transition_probs(
-            self._fit, at, steps, path=path, contrast=contrast, intervals=Intervals(alpha, method, n_sim, rng)
+            self._fit,
+            at,
+            check_horizon("steps", steps),
+            path=path,
+            contrast=contrast,
+            intervals=Intervals(alpha, method, n_sim, rng),
         )
 
     @public
     def transition_matrix(
-        self, at: At = None, steps: int = 1, *, path: At = None, group: Any = None
+        self, at: At = None, steps: Whole = 1, *, path: At = None, group: Any = None
     ) -> pd.DataFrame:
         """The estimates of ``transition_probs`` as a matrix, with the origin in rows.
 
@@ -78,7 +83,7 @@ class Questions:
         DataFrame
             A row for each origin or history, and a column for each state.
         """
-        return transition_matrix(self._fit, at, steps, path=path, group=group)
+        return transition_matrix(self._fit, at, check_horizon("steps", steps), path=path, group=group)
 
     @public
     def initial_probs(
@@ -206,7 +211,7 @@ class Questions:
     @public
     def occupancy(
         self,
-        horizon: int,
+        horizon: Whole,
         start: Any = None,
         at: At = None,
         *,
@@ -242,7 +247,7 @@ class Questions:
         """
         return occupancy(
             self._fit,
-            horizon,
+            check_horizon("horizon", horizon),
             start,
             at,
             path=path,
@@ -253,7 +258,7 @@ class Questions:
     @public
     def time_in_state(
         self,
-        horizon: int,
+        horizon: Whole,
         start: Any = None,
         at: At = None,
         *,
@@ -283,7 +288,7 @@ class Questions:
         """
         return time_in_state(
             self._fit,
-            horizon,
+            check_horizon("horizon", horizon),
             start,
             at,
             path=path,
@@ -297,7 +302,8 @@ class Questions:
 
         It allows for dropout. It is the Aalen-Johansen estimate. With missed visits or hidden states it is
         the Kaplan-Meier estimate for the absorbing states, with the survivors shared out as those seen at
-        that step. These are the points of ``plot_occupancy``.
+        that step. An entry that is not ``exact`` is shared among the steps since the visit before it,
+        as by Turnbull. These are the points of ``plot_occupancy``.
 
         Parameters
         ----------

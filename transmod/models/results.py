@@ -42,8 +42,8 @@ class PanelResultsWrapper(LikelihoodResultsWrapper):
         return repr(self._itself)
 
 
-def _of_public_results(statistic: Callable[[Any], Any], fit: Fit) -> Any:
-    return statistic(storage.published(fit))
+def _of_public_results(statistic: Callable[[Any], Any], model_class: Any, fit: Fit) -> Any:
+    return statistic(model_class._published(fit))
 
 
 class PanelResults(Questions, Hypotheses, Figures, Estimates):
@@ -156,7 +156,7 @@ class PanelResults(Questions, Hypotheses, Figures, Estimates):
         Bootstrap
             The replicates, with ``bse``, ``conf_int`` and ``summary_frame``.
         """
-        of_fit = None if statistic is None else partial(_of_public_results, statistic)
+        of_fit = None if statistic is None else partial(_of_public_results, statistic, type(self.model))
         return bootstrap(
             self._fit, n_boot, method=method, statistic=of_fit, rng=rng, n_jobs=n_jobs, progress=progress
         )

@@ -5,13 +5,18 @@ from functools import singledispatch
 import numpy as np
 import pandas as pd
 
+from transmod.components.states import StateSpace
 from transmod.core.fit import Fit
 from transmod.core.problem import Problem
 from transmod.quantities.chains import state_index
 from transmod.quantities.horizon import check_horizon
 from transmod.quantities.routes import changing
 from transmod.support.arrays import Array, changes
-from transmod.support.tolerances import NEGLIGIBLE
+from transmod.support.checks import check_limit
+from transmod.support.tolerances import NEGLIGIBLE, ROUNDING
+
+_MOST_ROUNDS = 500
+"""Turnbull's iteration takes longer only along steps that nobody's rows tell apart."""
 
 
 def steps_since_start(problem: Problem) -> Array:
@@ -69,7 +74,7 @@ def observed_occupancy(fit: Fit, horizon: int | None) -> pd.DataFrame:
     if is_known and is_unbroken:
         shares = _aalen_johansen(since, probs.argmax(axis=1), weights, len(space), horizon)
     else:
-        shares = _by_survival(group, since, probs, weights, space.absorbing, horizon)
+        shares = _by_survival(group, since, probs, weights, space, horizon)
     return pd.DataFrame(shares, pd.RangeIndex(horizon + 1, name="step"), state_index(problem))
 
 
@@ -87,34 +92,44 @@ def _aalen_johansen(since: Array, codes: Array, weights: Array, size: int, horiz
 
 
 def _by_survival(
-    group: Array, since: Array, probs: Array, weights: Array, absorbing: Array, horizon: int
+    group: Array, since: Array, probs: Array, weights: Array, space: StateSpace, horizon: int
 ) -> Array:
     """Kaplan-Meier for the absorbing states, and the survivors shared out as those who were seen.
 
     A group is at risk until its last row, whether or not it is seen in between. ``probs`` is zero in a row
-    that shows only that the group was still followed.
+    that shows only that the group was still followed. An entry that is not dated may be at any step since
+    the row before it, so Turnbull's iteration shares it among those.
     """
-    size, heads = horizon + 2, changes(group)
-    since = np.minimum(since, horizon + 1)
-    last = since[np.roll(heads, -1)][np.cumsum(heads) - 1]
-
-    def total(steps: Array, amounts: Array) -> Array:
-        return np.array(
-            [np.bincount(steps, weights * column, size + 1)[: horizon + 1] for column in amounts.T]
-        ).T
-
-    ended = probs * absorbing
+    heads, ended = changes(group), probs * space.absorbing
     entries = ended - np.roll(ended, 1, axis=0) * ~heads[:, None]
-    leaving = entries.sum(axis=1, keepdims=True)
-    changes_in_risk = (
-        total(np.zeros_like(since), heads[:, None])
-        - total(since + 1, leaving)
-        - total(last + 1, heads[:, None] - leaving)
-    )
-    at_risk = np.cumsum(changes_in_risk, axis=0)
-    hazards = total(since, entries) / np.where(at_risk > NEGLIGIBLE, at_risk, np.inf)
-    surviving = np.cumprod(1 - hazards.sum(axis=1))
-    absorbed = np.cumsum(hazards * np.append(1, surviving[:-1])[:, None], axis=0)
-    seen = total(since, probs * ~absorbing)
+    after = np.roll(since, 1) + 1
+    undated = entries * ~space.is_exact * (~heads & (after < since))[:, None]
+    vague = np.flatnonzero((undated > 0).any(axis=1))
+    check_limit("steps of horizon", since[vague].max(initial=0), "Give exact= if the entries are dated.")
+    size = max(horizon, since[vague].max(initial=0)) + 1
+
+    def total(steps: Array, amounts: Array, rows: Array | slice = slice(None)) -> Array:
+        steps = np.minimum(steps, size)
+        return np.transpose(
+            [np.bincount(steps, weights[rows] * column, size + 1)[:size] for column in amounts.T]
+        )
+
+    last = since[np.roll(heads, -1)][np.cumsum(heads) - 1]
+    dropping_out = total(last + 1, heads[:, None] - entries.sum(axis=1, keepdims=True))
+    followed, dated = weights[heads].sum() - np.cumsum(dropping_out), total(since, entries - undated)
+    incidence = np.full(dated.shape, 1 / dated.size)
+    for _ in range(_MOST_ROUNDS):
+        by_then = np.cumsum(incidence, axis=0)
+        odds = undated[vague] / np.maximum(by_then[since[vague]] - by_then[after[vague] - 1], ROUNDING)
+        covering = np.cumsum(total(after[vague], odds, vague) - total(since[vague] + 1, odds, vague), axis=0)
+        counts = dated + incidence * covering
+        at_risk = followed - np.cumsum(counts.sum(axis=1)) + counts.sum(axis=1)
+        hazards = counts / np.where(at_risk > NEGLIGIBLE, at_risk, np.inf)[:, None]
+        surviving = np.cumprod(1 - hazards.sum(axis=1))
+        before, incidence = incidence, hazards * np.append(1, surviving[:-1])[:, None]
+        if np.abs(incidence - before).max() < NEGLIGIBLE:
+            break
+    absorbed = np.where(at_risk[:, None] > NEGLIGIBLE, np.cumsum(incidence, axis=0), np.nan)
+    seen = total(since, probs * ~space.absorbing)
     shares = seen / np.where(seen.any(axis=1), seen.sum(axis=1), np.nan)[:, None]
-    return np.where(absorbing, np.where(at_risk > NEGLIGIBLE, absorbed, np.nan), surviving[:, None] * shares)
+    return np.where(space.absorbing, absorbed, surviving[:, None] * shares)[: horizon + 1]

@@ -104,7 +104,7 @@ def read_setting(at: Any) -> At:
         return {}
     at = at.to_dict() if isinstance(at, pd.Series) else at
     if not isinstance(at, Mapping):
-        raise ValueError(f"at must be a mapping such as {{'age': 50}} or a DataFrame, not {at!r}.")
+        raise ValueError(f"at must be a mapping such as {{'age': 50}}, not a {type(at).__name__}.")
     return at
 
 

@@ -38,11 +38,6 @@ def _for_a_worker(item: Problem | Fit) -> Any:
 copyreg.pickle(Fit, _for_a_worker)
 
 
-def published(fit: Fit) -> Any:
-    """A fit in the public class of its kind."""
-    return _KINDS[fit.problem.name][1](fit)
-
-
 def restore(state: dict[str, Any]) -> Any:
     """Rebuild a public model or results from a saved state of any format up to the current one."""
     if state["format"] > FORMAT or state["model"] not in _KINDS:
