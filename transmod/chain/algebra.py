@@ -8,6 +8,11 @@ import numpy as np
 
 from transmod.support.arrays import Array
 
+LAST_DIGITS = 1e-15
+"""A few units in the last place of a number of order one: about the least change that survives rounding."""
+LOWEST_LOG = -1e300
+"""Stands in for the logarithm of zero where subtracting it, or multiplying it by zero, would give NaN."""
+
 
 def history_states(n_states: int, depth: int) -> Array:
     """The (history, step) states, oldest first."""
@@ -32,7 +37,7 @@ def square(probs: Array) -> Array:
 def fundamental(matrix: Array) -> Array:
     """``inv(I - P + 1 1')``. Its column sums are the stationary law, and it gives that law's derivatives."""
     # The nudge keeps a chain that has become reducible by underflow from raising an error.
-    inverse: Array = np.linalg.inv((1 + 1e-15) * np.eye(matrix.shape[-1]) - matrix + 1)
+    inverse: Array = np.linalg.inv((1 + LAST_DIGITS) * np.eye(matrix.shape[-1]) - matrix + 1)
     return inverse
 
 
@@ -70,7 +75,7 @@ def mixing_time(matrix: Array, limit: int) -> int:
     """A power, up to ``limit``, past which no matrix changes. Higher ones would only add rounding error."""
     exponent = 1
     raised = matrix
-    while exponent < limit and np.abs(raised @ matrix - raised).max() > 1e-15:
+    while exponent < limit and np.abs(raised @ matrix - raised).max() > LAST_DIGITS:
         raised, exponent = raised @ raised, 2 * exponent
         raised /= raised.sum(axis=-1, keepdims=True)
     return 2 * exponent

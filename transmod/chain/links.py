@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from transmod.chain.algebra import LAST_DIGITS, LOWEST_LOG
 from transmod.support.arrays import Array
-
-TINY = 1e-300
+from transmod.support.tolerances import POSITIVE
 
 
 class Terms(NamedTuple):
-    """A log-likelihood for each row, and its derivatives in the predictors up to the order asked for."""
+    """A log-likelihood for each row, and as many derivatives in the predictors as were asked for."""
 
     value: Array
     gradient: Array
@@ -106,7 +106,7 @@ class Multinomial(Link):
         odds = np.exp(logits)
         norm, total = odds.sum(axis=0), counts.sum(axis=0)
         if self.restricted:
-            np.maximum(logits, -1e300, out=logits)
+            np.maximum(logits, LOWEST_LOG, out=logits)
         value = np.einsum("k...,k...->...", counts, logits) - total * np.log(norm)
         if n_derivatives == 0:
             return Terms(value, _UNUSED, _UNUSED)
@@ -199,7 +199,7 @@ class Cumulative(Link):
         if not self.restricted:
             return cells, density, None
         mask = self.permitted[self._order][:, origin].astype(float)
-        return np.where(np.abs(cells) < TINY, TINY, cells) * mask, density, mask
+        return np.where(np.abs(cells) < POSITIVE, POSITIVE, cells) * mask, density, mask
 
     def probs(self, eta: Array, origin: Array) -> Array:
         cells, _, mask = self._cells(eta, origin)
@@ -208,7 +208,7 @@ class Cumulative(Link):
 
     def slopes(self, eta: Array, origin: Array) -> tuple[Array, Array]:
         cells, density, mask = self._cells(eta, origin)
-        inverse = (1.0 if mask is None else mask) / np.maximum(cells, TINY)
+        inverse = (1.0 if mask is None else mask) / np.maximum(cells, POSITIVE)
         slopes = np.zeros((len(cells), *eta.shape))
         for cut in range(len(eta)):
             slopes[cut, cut] = density[cut] * inverse[cut]
@@ -220,12 +220,12 @@ class Cumulative(Link):
 
     def terms(self, eta: Array, origin: Array, counts: Array, n_derivatives: int) -> Terms:
         cells, density, mask = self._cells(eta, origin)
-        counts, safe = counts[self._order], np.maximum(cells, TINY)
+        counts, safe = counts[self._order], np.maximum(cells, POSITIVE)
         value = np.einsum("k...,k...->...", counts, np.log(safe))
         if cells.min() < 0:
             value = np.where(cells.min(axis=0) < 0, -np.inf, value)
         if mask is not None:
-            norm, total = np.maximum(cells.sum(axis=0), TINY), counts.sum(axis=0)
+            norm, total = np.maximum(cells.sum(axis=0), POSITIVE), counts.sum(axis=0)
             value -= total * np.log(norm)
         if n_derivatives == 0:
             return Terms(value, _UNUSED, _UNUSED)
@@ -248,4 +248,6 @@ class Cumulative(Link):
         return Terms(value, gradient, hessian)
 
     def predictors(self, probs: Array, origin: Array) -> Array:
-        return self.latent.quantile(np.clip(np.cumsum(probs[self._order], axis=0)[:-1], TINY, 1 - 1e-15))
+        return self.latent.quantile(
+            np.clip(np.cumsum(probs[self._order], axis=0)[:-1], POSITIVE, 1 - LAST_DIGITS)
+        )

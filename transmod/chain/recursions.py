@@ -11,9 +11,16 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numba
 import numpy as np
 
+from transmod.chain.algebra import LOWEST_LOG
 from transmod.support.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_RESCALE_BELOW = 1e-40
+"""The forward probabilities are rescaled only once their sum is this small, which saves most logarithms."""
+_NEAR_UNDERFLOW = 1e-200
+"""A forward probability this small may soon be lost to underflow, so its track is run again in logarithms."""
+_LEAST_DIVISOR = 1e-305
+"""Added to a sum that may be zero. It is nearly the smallest number whose reciprocal is finite."""
 
 
 def compiled(function: Function, inline: str = "never") -> Function:
@@ -131,16 +138,16 @@ def _forward(chain: Chain, track: int, node: int, back: Array, laws: Array, ahea
         for s in range(n_histories):
             laws[t, s] = ahead[s] * density[s % n_states, at_density, row]
             total += laws[t, s]
-            if chain.sparse and laws[t, s] < 1e-200 and ahead[s] > 0:
+            if chain.sparse and laws[t, s] < _NEAR_UNDERFLOW and ahead[s] > 0:
                 lost = lost or log_density[s % n_states, at_density, row] > -np.inf
         if t > 0:
             for s in range(n_histories):
-                ahead[s] = 1.0 / (ahead[s] + 1e-305)
+                ahead[s] = 1.0 / (ahead[s] + _LEAST_DIVISOR)
             for i in range(n_histories):
                 for j in range(n_moves):
                     back[t, i, j] *= ahead[_next(i, j, n_histories, n_moves)]
-        if total < 1e-40:  # Rescaling only now and then saves most logarithms.
-            lost = lost or total < 1e-200
+        if total < _RESCALE_BELOW:
+            lost = lost or total < _NEAR_UNDERFLOW
             value += np.log(total)
             for s in range(n_histories):
                 laws[t, s] /= total
@@ -176,7 +183,7 @@ def _forward_in_logs(chain: Chain, track: int, node: int, back: Array, laws: Arr
             for i in range(n_histories):
                 for j in range(n_moves):
                     back[t, i, j] = np.exp(
-                        back[t, i, j] - max(ahead[_next(i, j, n_histories, n_moves)], -1e300)
+                        back[t, i, j] - max(ahead[_next(i, j, n_histories, n_moves)], LOWEST_LOG)
                     )
         total = -np.inf
         for s in range(n_histories):
@@ -184,14 +191,14 @@ def _forward_in_logs(chain: Chain, track: int, node: int, back: Array, laws: Arr
             total = np.logaddexp(total, logs[s])
         value += total
         for s in range(n_histories):
-            logs[s] -= max(total, -1e300)
+            logs[s] -= max(total, LOWEST_LOG)
             laws[t, s] = np.exp(logs[s])
     return value
 
 
 @inlined
 def _normalise(laws: Array, t: int) -> None:
-    total = 1e-305
+    total = _LEAST_DIVISOR
     for s in range(laws.shape[1]):
         total += laws[t, s]
     for s in range(laws.shape[1]):

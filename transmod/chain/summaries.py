@@ -4,8 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from transmod.chain.algebra import fundamental, reachable, square
+from transmod.chain.algebra import LAST_DIGITS, fundamental, reachable, square
 from transmod.support.arrays import Array
+
+_DISCOUNT = 1e-9
+"""Visits are discounted by this much a step, so that they are finite and nearly in their long-run ratios."""
+_INSIDE_START = 1e-9
+"""The weight of a start within a stay, against one on entry. It matters only where there is no entry."""
 
 
 class UnknownRow(Exception):
@@ -63,7 +68,7 @@ def _solve(matrix: Array, among: Array, right: Array) -> Array:
     """``inv(I - matrix) @ right`` on the marked histories, with zeros for the others."""
     # The diagonal is the sum of the ways out, which stays accurate where one minus the entry would not.
     moves = matrix * (1 - np.eye(matrix.shape[-1]))
-    system = np.where(among, moves.sum(axis=-1) * (1 + 1e-15), 1)[..., None] * np.eye(
+    system = np.where(among, moves.sum(axis=-1) * (1 + LAST_DIGITS), 1)[..., None] * np.eye(
         matrix.shape[-1]
     ) - moves * (among[..., None] & among[..., None, :])
     return np.asarray(np.linalg.solve(system, right * among[..., None]))
@@ -94,8 +99,8 @@ def sojourn(probs: Array, sources: Array) -> Array:
     if n_histories == n_states:
         return np.asarray(1 / leaving)
     entries = sources & (np.arange(n_histories) // n_states % n_states != np.arange(n_histories) % n_states)
-    start = np.broadcast_to((entries + 1e-9 * sources)[:, None], (*matrix.shape[:-1], 1))
-    visits = np.linalg.solve(np.eye(n_histories) - (1 - 1e-9) * matrix.swapaxes(-1, -2), start)[..., 0]
+    start = np.broadcast_to((entries + _INSIDE_START * sources)[:, None], (*matrix.shape[:-1], 1))
+    visits = np.linalg.solve(np.eye(n_histories) - (1 - _DISCOUNT) * matrix.swapaxes(-1, -2), start)[..., 0]
     return np.asarray(by_state(visits, n_states) / by_state(visits * leaving, n_states))
 
 

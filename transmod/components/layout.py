@@ -7,12 +7,14 @@ from itertools import combinations
 
 import numpy as np
 
+from transmod.chain.algebra import LAST_DIGITS
 from transmod.data.design import Design
 from transmod.estimation.anchors import Basis, anchor_basis
 from transmod.estimation.effects import Covariance
 from transmod.estimation.predictors import Predictors, Shift, padded
 from transmod.support.arrays import Array
 from transmod.support.checks import check_limit
+from transmod.support.tolerances import NEGLIGIBLE
 
 
 def prefixed(equation: str, column: str) -> str:
@@ -85,9 +87,11 @@ class Part:
         if len(lost) and len(kept):
             sizes = np.abs(basis.anchors).max(axis=0)
             weights = np.linalg.lstsq(
-                basis.anchors[:, kept] / sizes[kept], basis.anchors[:, lost], rcond=1e-15
+                basis.anchors[:, kept] / sizes[kept], basis.anchors[:, lost], rcond=LAST_DIGITS
             )[0].T
-            aliases[:, kept] = -np.where(np.abs(weights) > 1e-9 * sizes[lost, None], weights / sizes[kept], 0)
+            aliases[:, kept] = -np.where(
+                np.abs(weights) > NEGLIGIBLE * sizes[lost, None], weights / sizes[kept], 0
+            )
         return np.asarray(aliases)
 
 

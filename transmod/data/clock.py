@@ -14,6 +14,7 @@ from pandas.tseries.frequencies import to_offset
 from transmod.data.columns import Column, clean, take, used_levels
 from transmod.support.arrays import Array
 from transmod.support.checks import check_limit, nearest
+from transmod.support.tolerances import NEGLIGIBLE, POSITIVE
 
 _DAY = 86_400 * 10**9
 _ISO_DATE = re.compile(r"\s*\d{4}(-\d\d|[-/]\d\d[-/]\d\d([T ].*)?)\s*")
@@ -34,6 +35,14 @@ _CODED_DATES = {
     10_000: (100 * np.arange(1, 13)[:, None] + np.arange(1, 32)).ravel(),
 }
 """What may follow the year: a quarter, a month or week, or a month and day."""
+_LEAST_CODED = 1_000
+"""Times with fewer than four digits are taken for counts of steps, and never for coded dates."""
+_DIGITS = 12
+"""Times are rounded this many digits after the leading one of the largest. Whole units are never rounded."""
+_MANY_STEPS = 1e6
+"""Only a group that spans more steps than this is checked against the limit on their number."""
+_OFF_GRID = 1e-3
+"""The share of a step by which a rounded time may miss the grid. A gap may miss by twice that."""
 
 
 @dataclass
@@ -96,8 +105,8 @@ def rounded(times: Array) -> Array:
     """Make 0.1 + 0.2 the same time as 0.3."""
     if times.dtype.kind != "f":
         return times
-    largest = np.fmax.reduce(np.abs(times), initial=1e-300)
-    return times if largest > 1e12 else np.round(times, min(12 - int(np.log10(largest)), 300))
+    largest = np.fmax.reduce(np.abs(times), initial=POSITIVE)
+    return times if largest > 10**_DIGITS else np.round(times, min(_DIGITS - int(np.log10(largest)), 300))
 
 
 def sort_key(times: Column) -> Array:
@@ -169,7 +178,7 @@ def count_steps(
         learned["phase"] = phase if is_new else rule.get("phase")
     elapsed = ruler.ticks - np.repeat(origins, lengths)
     longest = int(np.argmax(elapsed))
-    if elapsed[longest] > 1e6 * size:
+    if elapsed[longest] > _MANY_STEPS * size:
         remedy = f"Check {describe(longest)} for a stray time, or choose a longer step=."
         check_limit("steps in a group", elapsed[longest] / size, remedy)
     steps = elapsed
@@ -192,7 +201,7 @@ def count_steps(
 
 def _slack(ruler: Ruler, size: Any, tolerance: Any) -> float:
     if tolerance is None:
-        return 1e-3 * float(size) if ruler.ticks.dtype.kind == "f" or isinstance(size, float) else 0.0
+        return _OFF_GRID * float(size) if ruler.ticks.dtype.kind == "f" or isinstance(size, float) else 0.0
     timed = ruler.unit in ("wall", "elapsed")
     if timed == _is_number(tolerance) or ruler.unit not in ("wall", "elapsed", "number", "month"):
         raise ValueError(
@@ -202,7 +211,7 @@ def _slack(ruler: Ruler, size: Any, tolerance: Any) -> float:
     slack = float(pd.Timedelta(tolerance).value if timed else tolerance)
     if not 0 <= slack < size / 2:
         raise ValueError(f"tolerance must be under half a step, not {tolerance!r}.")
-    return slack * (1 + 1e-9)
+    return slack * (1 + NEGLIGIBLE)
 
 
 def _is_number(value: Any) -> bool:
@@ -282,7 +291,7 @@ def _check_no_calendar_holes(name: Hashable, ruler: Ruler, size: Any) -> None:
     for scale, ends in _ROLLOVERS.items():
         parts = seen % scale
         if (
-            seen[0] >= 1_000
+            seen[0] >= _LEAST_CODED
             and parts.max() <= max(ends)
             and (np.isin(parts[holes], ends) & (parts[holes + 1] == 1)).any()
         ):
@@ -316,10 +325,11 @@ def _infer_size(name: Hashable, ruler: Ruler, starts: Array) -> Any:
     counts = pd.Series(gaps).value_counts().sort_index()
     seen = counts.index.to_numpy()
     if gaps.dtype.kind == "f":  # Times such as 2001 + 1 / 12 have been rounded.
-        kind = np.cumsum(np.append(0, seen[1:] > 1.002 * seen[:-1]))
+        kind = np.cumsum(np.append(0, seen[1:] > (1 + 2 * _OFF_GRID) * seen[:-1]))
         usual = kind == np.argmax(np.bincount(kind, counts))
         size = np.average(seen[usual], weights=counts[usual])
-        whole = np.abs(seen / size - np.maximum(np.rint(seen / size), 1)) < 2e-3 * np.maximum(seen / size, 1)
+        misses = np.abs(seen / size - np.maximum(np.rint(seen / size), 1))
+        whole = misses < 2 * _OFF_GRID * np.maximum(seen / size, 1)
     else:
         size = seen[np.argmax(counts)]
         whole = seen % size == 0

@@ -20,6 +20,10 @@ _NUMBER = re.compile(r"\s*[-+\u2212<>$\u20ac\u00a3]*\s*[.,]?\d[\d.,'\s]*([eE][-+
 _INVISIBLE = re.compile("[\\0\u00ad\u200b-\u200f\u2060\ufeff]")
 _MISSING_MARKS = {"n/a", "na", "n.a.", "nan", "null", "#n/a", ".", "-", "--", "?", "missing", "<na>"}
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+_LONG_COLUMN = 10_000
+"""Only a column with more rows than this is checked for a way round the hash table."""
+_FIRST_ROWS = 1_000
+"""So many rows often hold every category, which saves reading the rest."""
 
 
 def snapshot(data: Any) -> pd.DataFrame:
@@ -123,7 +127,7 @@ def factorize(column: Column) -> tuple[Array, Any]:
     """Codes and sorted values. States and indicators are small whole numbers, which need no hash table."""
     if (
         isinstance(column, np.ndarray)
-        and len(column) > 10_000
+        and len(column) > _LONG_COLUMN
         and (column[:100] % 1 == 0).all()
         and column.min() == 0
         and column.max() < 64
@@ -145,7 +149,7 @@ def as_levels(column: Column) -> pd.Categorical:
 
 def used_levels(column: pd.Categorical) -> list[Any]:
     """The categories that occur, in their order."""
-    for codes in (column.codes[:1_000], column.codes):  # The first rows often hold them all.
+    for codes in (column.codes[:_FIRST_ROWS], column.codes):
         counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(column.categories) + 1)
         if counts[1:].all():
             break

@@ -15,12 +15,15 @@ from transmod.data.clock import as_numbers, rounded, sort_key
 from transmod.data.columns import Column, take
 from transmod.data.panel import Panel
 from transmod.support.arrays import Array, changes, run_starts
+from transmod.support.tolerances import POSITIVE
 
 _MOST_GROUPS = 0.95
 """The share of groups that must keep time. Ages in real files have a few slips, or are capped."""
 _MANY_VALUES = 10
 _JITTER = 0.75
 """Visits come early or late, so a clock may wander over this share of its advance in one step."""
+_EXACT_CLOCK = 1e-7
+"""A covariate that strays from a straight line by less than this share of its size keeps time exactly."""
 
 
 @dataclass(frozen=True)
@@ -153,7 +156,7 @@ def _fit_clock(x: Array, ruler: Array, group: Array, step: Array, by_time: bool)
         return bool(np.mean(behind & ~is_capped) > 0.005 + 1 / len(heads))
 
     typical = float(np.median(np.diff(x)[within] / np.diff(ruler)[within]))
-    if typical and wander(typical) < 1e-7 * np.abs(x).max():
+    if typical and wander(typical) < _EXACT_CLOCK * np.abs(x).max():
         return np.inf if stalls(typical, 0) else 0.0, Course("clock", float(f"{typical:.12g}"), by_time)
     centred = ruler - np.repeat(np.add.reduceat(ruler, heads) / lengths, lengths)
     rate = float((centred * x).sum() / (centred**2).sum())
@@ -162,7 +165,7 @@ def _fit_clock(x: Array, ruler: Array, group: Array, step: Array, by_time: bool)
         whole = round(rate) if rate > 0.75 else 1 / round(1 / rate)
         rate = whole if abs(whole / rate - 1) < 0.04 else rate
     one_step = abs(rate) * np.median(np.diff(ruler)[within] / np.diff(step)[within])
-    ticks = abs(rate) * np.median(ruler[lasts][several]) / (resolution or 1e-300)
+    ticks = abs(rate) * np.median(ruler[lasts][several]) / (resolution or POSITIVE)
     slack = _JITTER * one_step + resolution
     # A rare count never strays far either. But it has few values, and in some groups ticks twice too soon.
     is_clear = ticks > 1.9 or (ticks > 0.2 and n_values >= _MANY_VALUES and wander(rate, 0.995) <= slack)

@@ -18,6 +18,9 @@ from transmod.support.checks import check_limit
 from transmod.support.errors import NoAnswerError
 from transmod.support.threads import in_threads
 
+_GLANCED_ROWS = 1_000
+"""At most so many rows, evenly spread, are read to guess whether a column is binary."""
+
 
 @dataclass
 class Rows:
@@ -240,7 +243,7 @@ def _coding(terms: tuple[Term, ...], examples: dict[str, Any]) -> list[tuple[lis
 
 
 def _is_binary(numbers: Array) -> bool:
-    return len(np.unique(numbers[:: len(numbers) // 1_000 + 1 | 1])) <= 2
+    return len(np.unique(numbers[:: len(numbers) // _GLANCED_ROWS + 1 | 1])) <= 2
 
 
 def _patterns(factors: list[Array], n_rows: int) -> tuple[Array | None, Array]:

@@ -20,6 +20,7 @@ from transmod.data.formula import Formula, column_name, steps_argument
 from transmod.data.transforms import Memory, with_memory
 from transmod.support.arrays import Array
 from transmod.support.checks import nearest
+from transmod.support.tolerances import NEGLIGIBLE, ROUNDING
 
 
 class FactorError(ValueError):
@@ -310,8 +311,8 @@ class Factor:
             elif len(again) != len(result) or not np.allclose(
                 again,
                 result[:, rows],
-                rtol=1e-9,
-                atol=1e-12 * np.abs(np.nan_to_num(again)).max(),
+                rtol=NEGLIGIBLE,
+                atol=ROUNDING * np.abs(np.nan_to_num(again)).max(),
                 equal_nan=True,
             ):
                 return True

@@ -13,6 +13,7 @@ from transmod.data.clock import Clock, count_steps, parse_times, row_clock, sort
 from transmod.data.columns import Column, take
 from transmod.support.arrays import Array, changes, latest, ranges, run_starts
 from transmod.support.checks import check_limit
+from transmod.support.tolerances import ROUNDING
 
 
 class Filler(Protocol):
@@ -181,7 +182,7 @@ class Panel:
         keys = sort_key(take(values, rows))
         differs = changes(keys)
         if keys.dtype.kind == "f":  # A value such as age - t is constant only up to rounding.
-            differs[1:] &= ~(np.abs(np.diff(keys)) < 1e-12 * np.abs(keys[1:]))
+            differs[1:] &= ~(np.abs(np.diff(keys)) < ROUNDING * np.abs(keys[1:]))
         return np.asarray(differs & ~changes(self.group[rows]))
 
     def by_group(self, name: Hashable, rows: Array, rule: str) -> Column:

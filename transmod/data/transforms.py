@@ -15,6 +15,8 @@ from transmod.support.arrays import Array
 
 Memory = dict[str, Any]
 """What one call in a formula has learned. It is empty until the first evaluation."""
+_END_STEP = 1e-7
+"""The share of a spline's range over which its slope at an end is taken, to continue it as a line."""
 
 
 def _center(memory: Memory, x: Any) -> Any:
@@ -61,7 +63,7 @@ def _b_spline(
         return np.asarray(patsy.bs(at, df, memory["knots"], degree, include_intercept, lower, upper))
 
     inside = np.clip(x, lower, upper)
-    result, inward = basis(inside), 1e-7 * (upper - lower)
+    result, inward = basis(inside), _END_STEP * (upper - lower)
     for end, step in ((lower, inward), (upper, -inward)):
         outside = (inside == end) & (x != end)
         if outside.any():

@@ -11,8 +11,15 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse import csgraph
 
+from transmod.chain.algebra import LAST_DIGITS
 from transmod.support.arrays import Array
 from transmod.support.threads import combine, in_threads
+from transmod.support.tolerances import NEGLIGIBLE
+
+_DEPENDENT = 1e-11
+"""A column adds nothing if earlier ones leave less than this share of its norm."""
+_SAMPLE_SIZE = 8_000
+"""Anchors are sought in a sample of so many entries, then of so many rows, and only then in all the rows."""
 
 
 @dataclass
@@ -32,7 +39,7 @@ def upper_factor(matrix: Array) -> Array:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
-def independent_columns(matrix: Array, norms: Array | None = None, tolerance: float = 1e-11) -> Array:
+def independent_columns(matrix: Array, norms: Array | None = None, tolerance: float = _DEPENDENT) -> Array:
     """The columns that add to the span of those before them, relative to ``norms``."""
     norms = np.linalg.norm(matrix, axis=0) if norms is None else norms
     if matrix.shape[0] >= matrix.shape[1]:
@@ -67,8 +74,8 @@ def anchor_basis(design: Array) -> Basis:
     # spin.
     sizes = [
         size
-        for size in (8_000 // n_columns, 8_000)
-        if 10 * n_columns < size and n_rows > max(2 * size, 8_000)
+        for size in (_SAMPLE_SIZE // n_columns, _SAMPLE_SIZE)
+        if 10 * n_columns < size and n_rows > max(2 * size, _SAMPLE_SIZE)
     ]
     for size in [*sizes, n_rows]:
         sample = design[:, :: -(-n_rows // size) | 1]
@@ -91,7 +98,7 @@ def coordinates(anchors: Array, design: Array) -> Array:
     """Each row of a (column, row) design as a combination of the square matrix's rows."""
     inverse = invert(anchors).T
     rows = np.empty(design.shape)
-    noise = min(1e-15 * np.max(np.abs(inverse) @ np.abs(anchors).max(axis=0)), 1e-9)
+    noise = min(LAST_DIGITS * np.max(np.abs(inverse) @ np.abs(anchors).max(axis=0)), NEGLIGIBLE)
     length = max(2**17 // len(design), 1_024)
 
     def fill(start: int) -> None:

@@ -17,6 +17,7 @@ from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.estimate import FAR, log_odds_against_likeliest
 from transmod.estimation.optimise import FLAT, Objective
 from transmod.support.arrays import Array
+from transmod.support.tolerances import NEGLIGIBLE
 
 _DEPTH = 20.0
 """Searches start at these log odds against an empty cell: no loss of likelihood, but a slope to follow."""
@@ -26,6 +27,16 @@ _MOST_PROFILES = 200
 """With more ways back than this the model is all but saturated, so the other coefficients are only held."""
 _WIDEST = 15.0
 """The largest standard deviation of a random effect that is tried, in moderate units."""
+_PROFILE_GAIN = 1e-4
+"""A climb to the profile ends when its next step promises less log-likelihood than this."""
+_REACHED = 1e-4
+"""A search ends when it has the fall to this relative error, or the distance to this absolute one."""
+_UNMOVED = 1e-6
+"""A direction along which a coefficient has less slope than this does not bring it back."""
+_STRAY_ENTRY = 1e-4
+"""In a flat direction that moves its own coordinate by one, smaller entries are errors of the Hessian."""
+_CUT_GAP = 1e-3
+"""Cuts that start at one depth are spread by up to this, since equal ones would cross by rounding."""
 
 
 def allowed_fall(critical: float) -> float:
@@ -51,7 +62,7 @@ class _Profile:
         here, length = self.objective(point, 1), 1.0
         for _ in range(30):
             slopes = here.gradient @ self.regular
-            if not np.isfinite(here.value) or not length * slopes @ slopes > 2e-4:
+            if not np.isfinite(here.value) or not length * slopes @ slopes > 2 * _PROFILE_GAIN:
                 break
             moved = point + self.regular @ (length * slopes)
             trial = self.objective(moved, 1)
@@ -67,16 +78,18 @@ class _Profile:
         near, far, inside = 0.0, np.inf, start
         for _ in range(40):
             point, fallen, gradient = self.climb(inside + (distance - near) * direction)
-            if abs(fallen / fall - 1) < 1e-4:
+            if abs(fallen / fall - 1) < _REACHED:
                 return point
             if fallen < fall:
                 near, inside = distance, point
             else:
                 far = distance
-            if near >= longest or far - near < 1e-4:
+            if near >= longest or far - near < _REACHED:
                 break
             slope = -gradient @ direction
-            distance += np.log(fall / fallen) * fallen / slope if fallen > 1e-9 and slope > 0 else np.inf
+            distance += (
+                np.log(fall / fallen) * fallen / slope if fallen > NEGLIGIBLE and slope > 0 else np.inf
+            )
             if not near < distance < min(far, 2 * near + 20):
                 distance = (near + far) / 2 if far < np.inf else 1.5 * near + 1
             distance = min(distance, longest)
@@ -109,7 +122,8 @@ def profile_points(
         found += [profile.reach(start, direction, fall, *span) for start, direction, *span in searches]
         for slopes in infinite[:_MOST_PROFILES]:
             start, direction, *span = searches[np.argmax(ends @ slopes)]
-            if slopes @ direction > 1e-6:  # The others may move only in ways that keep this coefficient.
+            if slopes @ direction > _UNMOVED:
+                # The others may move only in ways that keep this coefficient.
                 regular = profile.regular - np.outer(direction, slopes @ profile.regular) / (
                     slopes @ direction
                 )
@@ -129,7 +143,7 @@ def _searches(
         return
     pivots = pivot_rows(flat)
     basis = flat @ invert(flat[pivots])
-    basis[np.abs(basis) < 1e-4] = 0
+    basis[np.abs(basis) < _STRAY_ENTRY] = 0
     moves, gaps, sides = _ways_back(coordinates, point, pivots, basis)
     level = profile.objective(point + gaps @ moves, 2)
     if len(moves) == 0 or not level.value > profile.top - 1:
@@ -179,7 +193,7 @@ def _ways_back(
     gaps = np.array([item[1] for item in found], dtype=float)
     at = np.array([item[2] for item in found], dtype=int)
     signs = np.array([item[3] for item in found], dtype=int)
-    if coordinates.latent is None or coordinates.laws is None:
+    if coordinates.latent is None or coordinates.softmax_numbers is None:
         return moves, gaps, np.arange(len(found))
-    in_order = 1e-3 * signs * at / len(point)  # Equal cuts would cross by rounding.
-    return moves, gaps + in_order, signs * (1 + coordinates.laws[coordinates.pivots[at]])
+    in_order = _CUT_GAP * signs * at / len(point)
+    return moves, gaps + in_order, signs * (1 + coordinates.softmax_numbers[coordinates.pivots[at]])

@@ -16,6 +16,7 @@ from transmod.estimation.likelihood import Evaluation
 from transmod.estimation.optimise import Objective
 from transmod.support.arrays import Array
 from transmod.support.errors import FitError
+from transmod.support.tolerances import POSITIVE
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Coordinates:
     relevant: Array
     """The ``w`` that the likelihood depends on."""
     constraints: tuple[Array, Array] | None = None
-    laws: Array | None = None
+    softmax_numbers: Array | None = None
     """Equal for the ``w`` that are log odds within one law."""
     latent: Latent | None = None
     """The law on whose scale the transitions' ``w`` are, if they are not log odds."""
@@ -61,15 +62,17 @@ class Coordinates:
 
     @property
     def rivals(self) -> Array:
-        """``laws`` for each ``z``. Cuts on a latent scale are no odds against each other."""
-        return self.pivots if self.laws is None or self.latent is not None else self.laws[self.pivots]
+        """``softmax_numbers`` for each ``z``. Cuts on a latent scale are no odds against each other."""
+        if self.softmax_numbers is None or self.latent is not None:
+            return self.pivots
+        return np.asarray(self.softmax_numbers[self.pivots])
 
     def log_odds(self, z: Array) -> Array:
         """On this scale, one threshold tells whether any link is near its boundary."""
         if self.latent is None:
             return z
         lower, upper, _ = self.latent.tails(z)
-        return np.asarray(np.log(np.maximum(lower, 1e-300)) - np.log(np.maximum(upper, 1e-300)))
+        return np.asarray(np.log(np.maximum(lower, POSITIVE)) - np.log(np.maximum(upper, POSITIVE)))
 
     def from_log_odds(self, log_odds: Array) -> Array:
         return log_odds if self.latent is None else self.latent.quantile(special.expit(log_odds))

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from transmod.chain.algebra import LAST_DIGITS
 from transmod.estimation.anchors import upper_factor
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.likelihood import Likelihood
@@ -18,6 +19,10 @@ from transmod.support.threads import combine
 
 LOG_ZERO = -60.0
 """Stands for the logarithm of a standard deviation of zero."""
+_RELATIVE_STEP = 1e-5
+"""For central differences in an entry of the factor: about the cube root of the precision."""
+_SIZE_AT_ZERO = 1e-3
+"""The size that the step is relative to where the entry is zero."""
 
 
 @dataclass
@@ -58,7 +63,7 @@ class Covariance:
         size = self.n_dimensions
         sds = np.linalg.norm(factor[:size], axis=1)
         rows = factor[:size] / np.where(sds > 0, sds, 1)[:, None]
-        correlations = np.clip((rows @ rows.T)[self.pairs], -1 + 1e-15, 1 - 1e-15)
+        correlations = np.clip((rows @ rows.T)[self.pairs], -1 + LAST_DIGITS, 1 - LAST_DIGITS)
         loadings = (factor * np.where(np.diagonal(factor) < 0, -1, 1))[size:][self.free[size:]]
         return np.concatenate([np.log(np.maximum(sds, np.exp(LOG_ZERO))), np.arctanh(correlations), loadings])
 
@@ -108,7 +113,7 @@ class Integrand:
         jacobian = np.zeros((len(fixed) + len(theta) - fixed.shape[1], len(theta)))
         jacobian[: len(fixed), : fixed.shape[1]] = fixed
         for entry in range(fixed.shape[1], len(theta)):
-            step = np.eye(len(theta))[entry] * 1e-5 * (abs(theta[entry]) or 1e-3)
+            step = np.eye(len(theta))[entry] * _RELATIVE_STEP * (abs(theta[entry]) or _SIZE_AT_ZERO)
             up, down = (self.covariance.params(self.factor(theta + sign * step)) for sign in (1, -1))
             jacobian[len(fixed) :, entry] = (up - down) / (2 * step[entry])
         return jacobian

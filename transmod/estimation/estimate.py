@@ -11,10 +11,21 @@ from transmod.estimation.optimise import FLAT, Objective, Optimum
 from transmod.support.arrays import Array
 
 _PUSH = 4.0
+"""How many times its heading an estimate on the boundary is moved on towards infinity."""
 _EMPTY = 30.0
 """About the log odds at which an ascent leaves an empty cell."""
 FAR = 8.0
 """A logit beyond this, in a direction without curvature, is on its way to infinity."""
+_FLAT_THRESHOLDS = (FLAT, 1e-8, 1e-11)
+"""Ever stricter bounds on flat curvature, tried until the likelihood holds up along a heading."""
+_STRAY_FLAT, _STRAY_HEADING = 1e-5, 1e-6
+"""Entries of a flat direction, and of a heading, below these shares of their scale count as zero."""
+_CANCELLED = 1e-4
+"""A contrast is estimable if its terms along each flat direction cancel to this share of their size."""
+_MOVES = 1e-3
+"""Flat directions of unit length move a coordinate, or a combination of them, if by more than this."""
+_NO_LOSS, _RELATIVE_NO_LOSS = 1e-7, 1e-13
+"""The log-likelihood that a push towards infinity may lose, and a further share of it for rounding."""
 
 
 @dataclass
@@ -39,7 +50,7 @@ class Estimate:
         """The same estimate in other coordinates."""
         sizes = np.abs(jacobian).max(axis=1, initial=0)[:, None]
         flat, drift = jacobian @ self.flat, jacobian @ self.drift
-        flat[np.abs(flat) < 1e-5 * sizes] = 0
+        flat[np.abs(flat) < _STRAY_FLAT * sizes] = 0
         drift[~flat.any(axis=1) | (np.abs(drift) < 0.1 * sizes[:, 0])] = 0
         return replace(self, point=point, root=jacobian @ self.root, flat=flat, drift=drift)
 
@@ -57,7 +68,7 @@ class Estimate:
     def estimable(self, contrasts: Array) -> Array:
         """Mark the rows that the flat directions leave unchanged."""
         leak, size = np.abs(contrasts @ self.flat), np.abs(contrasts) @ np.abs(self.flat)
-        return np.asarray((leak <= 1e-4 * size.max(axis=1, initial=0)[:, None]).all(axis=1))
+        return np.asarray((leak <= _CANCELLED * size.max(axis=1, initial=0)[:, None]).all(axis=1))
 
     def clustered(self, scores: Array, multiplicity: Array) -> "Estimate":
         """With the sandwich covariance, from each cluster's score and how many clusters it stands for."""
@@ -96,26 +107,26 @@ def describe(
     log_odds = np.append(coordinates.log_odds(point[: len(rivals)]), point[len(rivals) :])
     far = np.abs(log_odds) > FAR
     # An outlying covariate also makes a direction look flat. Going further along it tells the two apart.
-    for threshold in (FLAT, 1e-8, 1e-11):
+    for threshold in _FLAT_THRESHOLDS:
         is_flat = curvatures < threshold
         flat = axes[:, is_flat]
         heading = flat @ (flat.T @ (point * far))
         if np.abs(heading).max(initial=0) < FAR / 4:
             break
-        heading[np.abs(heading) < 1e-6 * np.abs(heading).max()] = 0
+        heading[np.abs(heading) < _STRAY_HEADING * np.abs(heading).max()] = 0
         # Moving all empty cells alike leaves their slopes and odds, which the data do not determine, finite.
-        even = _even_heading(log_odds, rivals, np.abs(flat).max(axis=1) > 1e-3)
+        even = _even_heading(log_odds, rivals, np.abs(flat).max(axis=1) > _MOVES)
         is_even = even.any() and np.abs(flat @ (flat.T @ even) - even).max() < 0.01 * FAR
         for tried in [even, heading] if is_even else [heading]:
             further = objective(point + _PUSH * tried, 0).value
-            if further > value - 1e-7 - 1e-13 * abs(value):
+            if further > value - _NO_LOSS - _RELATIVE_NO_LOSS * abs(value):
                 point, drift, value = point + _PUSH * tried, tried, further
                 break
         if drift.any():
             break
     # The odds between two empty cells are flat too, but belong to the boundary.
     far[: len(rivals)] = np.isin(rivals, rivals[far[: len(rivals)]])
-    n_boundaries = int(np.linalg.matrix_rank(flat[far], tol=1e-3)) if far.any() and flat.size else 0
+    n_boundaries = int(np.linalg.matrix_rank(flat[far], tol=_MOVES)) if far.any() and flat.size else 0
     root = axes[:, ~is_flat] / np.sqrt(curvatures[~is_flat])
     details = {"iterations": optimum.n_iter}
     n_ridges = flat.shape[1] - n_boundaries if optimum.converged else 0

@@ -10,9 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from transmod.chain import algebra
-from transmod.chain.links import TINY, Link, Multinomial
+from transmod.chain.links import Link, Multinomial
 from transmod.estimation.predictors import Predictors, Shift, add_at, gram
 from transmod.support.arrays import Array
+from transmod.support.tolerances import POSITIVE
+
+_LEAST_STATIONARY = 1e-30
+"""Stands in for a stationary probability of zero as a divisor. Products of the quotients stay finite."""
 
 
 class TransitionTable(NamedTuple):
@@ -66,7 +70,7 @@ class TransitionLaw:
         matrix, tangents = matrices(step)
         raised, slopes = algebra.power(matrix, tangents, self._capped(matrix))
         columns = step.columns.reshape(1, -1, step.columns.shape[-1]).repeat(len(self.origin), axis=0)
-        slopes = slopes / np.maximum(raised, TINY)
+        slopes = slopes / np.maximum(raised, POSITIVE)
         return TransitionTable(
             raised.transpose(3, 2, 0, 1), slopes.transpose(4, 0, 3, 1, 2), columns, step.eta
         )
@@ -79,7 +83,7 @@ class TransitionLaw:
     def add_curvature(self, w: Array, table: TransitionTable, counts: Array, hessian: Array) -> None:
         """``counts`` is (move, history, pattern)."""
         if self.exponents is not None:
-            weights = (counts / np.maximum(table.probs[:, :, 0], TINY)).T
+            weights = (counts / np.maximum(table.probs[:, :, 0], POSITIVE)).T
             table = self.one_step(w, None, 1)
             counts = self._through_power(table, weights, hessian)
         self.add_step_curvature(table, counts, hessian)
@@ -227,7 +231,10 @@ class StationaryFirstLaw(FirstLaw):
             return First(probs, np.empty((0,) * 4), np.empty(0, dtype=np.int64))
         history, predictor, design = self._free
         flows, targets = self._pushes(table, probs)
-        slopes = np.einsum("ljqm,ljsqm->slqm", flows, inverse[targets]) / np.maximum(probs, 1e-30)[:, None]
+        slopes = (
+            np.einsum("ljqm,ljsqm->slqm", flows, inverse[targets])
+            / np.maximum(probs, _LEAST_STATIONARY)[:, None]
+        )
         slopes = (slopes[:, :, None] * design[:, :, None]).reshape(len(probs), -1, *probs.shape[1:])
         return First(probs, slopes, table.columns[history, predictor].ravel(), table, inverse)
 
@@ -236,7 +243,7 @@ class StationaryFirstLaw(FirstLaw):
         assert first.inverse is not None
         table, probs = first.table, first.probs[:, 0]
         history, _, design = self._free
-        worth = np.einsum("ijm,jm->im", first.inverse[:, :, 0], counts / np.maximum(probs, 1e-30))
+        worth = np.einsum("ijm,jm->im", first.inverse[:, :, 0], counts / np.maximum(probs, _LEAST_STATIONARY))
         leads_to = algebra.successors(self.n_histories, len(table.probs))
         self.law.add_step_curvature(table, table.probs[:, :, 0] * probs * worth[leads_to.T], hessian)
         flows, targets = self._pushes(table, first.probs)

@@ -21,7 +21,7 @@ def block_rows(n_rows: int) -> int:
 
 
 class Evaluation(NamedTuple):
-    """A value with its derivatives. Those above the order asked for mean nothing."""
+    """A value with its derivatives. Those beyond the ``n_derivatives`` asked for mean nothing."""
 
     value: float
     gradient: Array

@@ -25,6 +25,26 @@ _SCREENING_ROWS, _SCREENING_GROUPS = 10_000, 40
 _SAME_PEAK, _CONTENDS = 1.0, 15.0
 """Rough climbs that end this close are at one maximum; and one this far below the best may yet overtake
 it."""
+_LEAST_FLOOR = 1e-8
+"""All but no floor on curvature, so that a rule of several nodes follows each peak's own spread."""
+_RIDGE = 1e-6
+"""Makes the outer products of the scores positive definite."""
+_LEAST_POOLED_CURVATURE = 1e-3
+"""Keeps the pooled covariance finite where the pooled model is on a boundary."""
+_ROUGH_MODES = 3e-2
+"""The tolerance for the peaks during a rough climb, in their standard deviations."""
+_CLIMBED = 1e-6
+"""The decrement at which BFGS ends on one set of rules or peaks."""
+_CONFIRMED, _LEAST_CURVATURE = 1e-4, 1e-4
+"""The decrement by the real Hessian that confirms a maximum, and the least curvature it divides by."""
+_POLISHED, _SETTLED = 1e-7, 1e-4
+"""Newton's ``tolerance`` and ``settled`` otherwise. They are loose, as the Hessian comes from differences."""
+_NO_NEW_PEAK = 1e-4
+"""A search for heavier peaks found none if it changed the log-likelihood by less than this."""
+_ALLOWED_LOSS = 1e-3
+"""The log-likelihood that rules at a new point may lose, besides the error of integration."""
+_NO_SPREAD = 1e-3
+"""A small entry of the factor has vanished if its Wald statistic, with the rest held, is below this."""
 
 
 class Start(NamedTuple):
@@ -46,7 +66,7 @@ class MixedFit(NamedTuple):
 def marginal_at(integrand: Integrand, theta: Array, n_quad: int | None) -> Marginal:
     """The rule that ``n_quad`` asks for, ready for use at and near ``theta``."""
     if n_quad is not None:
-        return Adaptive(integrand, n_quad, 1e-8 if n_quad > 1 else SPIKE)
+        return Adaptive(integrand, n_quad, _LEAST_FLOOR if n_quad > 1 else SPIKE)
     frozen = Frozen.at(integrand, theta, prior_guess(integrand))
     frozen.refine(ACCURACY)
     frozen.rungs += 1
@@ -63,11 +83,13 @@ def _first_hessian(marginal: Marginal, start: Start) -> Array:
     scores = scores - weighted_sum(weights, scores) / weights.sum()
     products = inner(scores.T * weights, scores.T)
     if len(weights) > 20 * len(start.theta):
-        return np.asarray(-products - 1e-6 * np.eye(len(products)))
+        return np.asarray(-products - _RIDGE * np.eye(len(products)))
     curvatures, axes = eigen(-start.pooled_hessian)
     moved = integrand.directions @ integrand.factor(start.theta)
     moved = (moved / integrand.coordinates.unit[:, None])[integrand.coordinates.pivots]
-    covariance = (axes / np.maximum(np.abs(curvatures), 1e-3)) @ axes.T + moved @ moved.T / weights.sum()
+    covariance = (
+        axes / np.maximum(np.abs(curvatures), _LEAST_POOLED_CURVATURE)
+    ) @ axes.T + moved @ moved.T / weights.sum()
     spreads = np.diagonal(products)[size:] + 0.5 * weights.mean()
     return -np.asarray(linalg.block_diag(np.linalg.inv(covariance), np.diag(spreads)))
 
@@ -80,17 +102,17 @@ def _confirmed(marginal: Marginal, rough: Optimum, maxiter: int) -> Optimum:
     if not np.isfinite(value + hessian.sum()):
         return replace(rough, converged=False)
     curvatures, axes = eigen(-hessian)
-    decrement = (gradient @ axes) ** 2 @ (1 / np.maximum(np.abs(curvatures), 1e-4))
+    decrement = (gradient @ axes) ** 2 @ (1 / np.maximum(np.abs(curvatures), _LEAST_CURVATURE))
     receding = (np.abs(gradient @ axes) > 0.1 * np.abs(curvatures)) & (np.abs(curvatures) > FLAT / 100)
-    if curvatures.min() > -FLAT and decrement < 1e-4 and not receding.any():
+    if curvatures.min() > -FLAT and decrement < _CONFIRMED and not receding.any():
         return Optimum(rough.point, value, hessian, True, rough.n_iter)
-    polished = newton(marginal, rough.point, maxiter=min(maxiter, 25), tolerance=1e-7, settled=1e-4)
+    polished = newton(marginal, rough.point, maxiter=min(maxiter, 25), tolerance=_POLISHED, settled=_SETTLED)
     return replace(polished, n_iter=polished.n_iter + rough.n_iter)
 
 
 def _rough_climb(integrand: Integrand, start: Start, maxiter: int) -> tuple[Optimum, Frozen]:
     """Near a maximum by the Laplace approximation, with rules placed there."""
-    laplace = Adaptive(integrand, 1, SAFE_FLOOR, tolerance=3e-2)
+    laplace = Adaptive(integrand, 1, SAFE_FLOOR, tolerance=_ROUGH_MODES)
     optimum = quasi_newton(
         laplace, start.theta, _first_hessian(laplace, start), maxiter=min(maxiter, 25), tolerance=0.3
     )
@@ -143,14 +165,17 @@ def _fit_adaptive(
     for number, start in enumerate([*starts, *retries]):
         if number >= len(starts) and found:
             break
-        marginal = Adaptive(integrand, n_quad, 1e-8 if n_quad > 1 else SPIKE)
+        marginal = Adaptive(integrand, n_quad, _LEAST_FLOOR if n_quad > 1 else SPIKE)
         rough = Optimum(start.theta, -np.inf, _first_hessian(marginal, start), False, 0)
         for _ in range(5):
             rough = quasi_newton(
-                marginal, rough.point, rough.hessian, maxiter=min(maxiter, 80), tolerance=1e-6
+                marginal, rough.point, rough.hessian, maxiter=min(maxiter, 80), tolerance=_CLIMBED
             )
             marginal.search(rough.point, marginal.modes(rough.point))
-            if not integrand.multimodal.any() or abs(marginal(rough.point, 1).value - rough.value) < 1e-4:
+            if (
+                not integrand.multimodal.any()
+                or abs(marginal(rough.point, 1).value - rough.value) < _NO_NEW_PEAK
+            ):
                 break
         if rough.converged or n_quad > 1 or rough.n_iter == maxiter:
             optimum = _confirmed(marginal, rough, maxiter) if rough.n_iter < maxiter else rough
@@ -179,7 +204,7 @@ def _fit_accurate(
             tick("rounds of integration")
             before = weights @ values
             optimum = quasi_newton(
-                frozen, frozen.origin, optimum.hessian, maxiter=min(maxiter, 30), tolerance=1e-6
+                frozen, frozen.origin, optimum.hessian, maxiter=min(maxiter, 30), tolerance=_CLIMBED
             )
             n_iter += optimum.n_iter
             step = optimum.point - frozen.origin
@@ -188,7 +213,7 @@ def _fit_accurate(
             if frozen.spread(frozen.origin) > RUNAWAY < frozen.spread(optimum.point):
                 optimum = replace(optimum, point=frozen.origin, value=float(before))
                 break
-            moved = _moved(frozen, optimum.point, before - 2 * error - 1e-3, tolerance)
+            moved = _moved(frozen, optimum.point, before - 2 * error - _ALLOWED_LOSS, tolerance)
             if moved is None:
                 break
             frozen, values, error = moved
@@ -240,7 +265,7 @@ def fit_mixed(
         details = {"integration": method}
     details["runaway"] = marginal.spread(optimum.point) > RUNAWAY
     theta, size = optimum.point, integrand.coordinates.size
-    vanished = (np.abs(theta) < 0.05) & (theta**2 * np.abs(np.diagonal(optimum.hessian)) < 1e-3)
+    vanished = (np.abs(theta) < 0.05) & (theta**2 * np.abs(np.diagonal(optimum.hessian)) < _NO_SPREAD)
     effect, dimension = np.nonzero(integrand.covariance.free)
     # A correlation near zero is no boundary, unless its effect has vanished altogether.
     alive = np.bincount(effect, ~vanished[size:]) > 0

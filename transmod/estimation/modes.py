@@ -10,10 +10,16 @@ import numpy as np
 
 from transmod.estimation.effects import Integrand
 from transmod.support.arrays import Array
+from transmod.support.tolerances import NEGLIGIBLE
 
 _STEP = 1e-3
+"""For differences of the gradient, in standard deviations of the peak."""
 _FARTHEST = 40.0
 """No peak is sought more standard deviations than this from another."""
+EXACT_PEAK, ROUGH_PEAK = 1e-4, 1e-2
+"""Tolerances in standard deviations: where the value depends on the peak, and where it only places a rule."""
+_WORTH_SPLITTING = 60_000
+"""Once settled groups cost so many rows times nodes in each step, the others go on without them."""
 
 
 @dataclass
@@ -72,7 +78,7 @@ def find_modes(
     centre: Array,
     root: Array,
     floor: float,
-    tolerance: float = 1e-4,
+    tolerance: float = EXACT_PEAK,
     maxiter: int = 40,
 ) -> Modes:
     """Climb from ``centre``. ``root`` has orthogonal columns, and guesses the spread.
@@ -94,7 +100,7 @@ def find_modes(
         pull = (new_root * slopes[:, n_theta:, None]).sum(axis=1)
         turn = _product(new_root.swapaxes(1, 2), inverse)
         mismatch = np.abs(_product(turn, turn.swapaxes(1, 2)) - np.eye(root.shape[1])).max(axis=(1, 2))
-        worse = value < best - 1e-9
+        worse = value < best - NEGLIGIBLE
         settled = (np.abs(pull).max(axis=1) < tolerance) & (mismatch < 10 * tolerance) & ~worse
         newton = (new_root * pull[:, None]).sum(axis=2)
         newton /= np.maximum(np.abs(newton).max(axis=1, keepdims=True) / 1.5, 1)
@@ -107,7 +113,7 @@ def find_modes(
         idle_work = (integrand.likelihood.sizes[settled].sum() if len(active) else 0) * (
             1 + 2 * root.shape[1]
         )
-        split = len(active) < n_groups / 3 and idle_work > 60_000
+        split = len(active) < n_groups / 3 and idle_work > _WORTH_SPLITTING
         if len(active) == 0 or split or iteration == maxiter - 1:
             break
         centre, root = new_centre, new_root
@@ -142,7 +148,7 @@ def _swapped_modes(
     values[np.abs(candidates[..., dimension]) < 3] = -np.inf
     ranks = np.argsort(-values, axis=0)[:2]
     return [
-        find_modes(integrand, theta, candidates[rank, each], found[0].root, floor, 1e-2, maxiter=15)
+        find_modes(integrand, theta, candidates[rank, each], found[0].root, floor, ROUGH_PEAK, maxiter=15)
         for rank in ranks
         if np.isfinite(values[rank, each]).any()
     ]
@@ -155,7 +161,7 @@ def all_modes(integrand: Integrand, theta: Array, known: Modes, floor: float) ->
         for offset in (-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0):
             centre = known.centre.copy()
             centre[:, dimension] = offset
-            found.append(find_modes(integrand, theta, centre, known.root, floor, 1e-2, maxiter=15))
+            found.append(find_modes(integrand, theta, centre, known.root, floor, ROUGH_PEAK, maxiter=15))
         found += _swapped_modes(integrand, theta, found, dimension, floor)
     if len(found) == 1:
         return found, np.ones(integrand.n_groups, dtype=int)

@@ -11,10 +11,36 @@ from transmod.estimation.likelihood import Evaluation
 from transmod.support.arrays import Array
 
 Objective: TypeAlias = Callable[[Array, int], Evaluation]
-"""Takes a point and the order of derivatives wanted."""
+"""Takes a point and how many derivatives are wanted: 0, 1 or 2."""
 
 FLAT = 1e-5
 """Less curvature than this, a standard error of 300 logits, is none."""
+CONVERGED = 1e-10
+"""The Newton decrement, which is twice the gain still expected, at which a full ascent ends."""
+_SETTLED = 1e-7
+"""A direction in which Newton's method would move less than this does not count towards the decrement."""
+_BFGS_CONVERGED = 1e-8
+"""The same as ``CONVERGED`` for an ascent on gradients alone."""
+_RELATIVE_NOISE, _ABSOLUTE_NOISE = 1e-14, 1e-13
+"""The rounding error allowed for in a log-likelihood, or in the eigenvalues of its Hessian."""
+_LEAST_CURVATURE = 1e-10
+"""Less than this is not trusted, either as a sign of a saddle or as the divisor of a BFGS step."""
+_LEAST_FIRST_CURVATURE = 1e-8
+"""Makes the metric that BFGS starts from positive definite."""
+_NEAR_SADDLE = 1e-3
+"""Below this decrement the slope gives no push, so a direction that curves upward gets a full step."""
+_ARMIJO = 1e-4
+"""A step must gain this share of what its slope promises."""
+_NEAR_TOP = 1e-4
+"""Below this decrement a step may fall short of that by rounding error."""
+_STALLED = 1e-7
+"""Below this decrement a step that gains only rounding error, or a short one that fails, ends the ascent."""
+_SHORT_STEP, _SHORTEST_STEP = 1e-3, 1e-9
+"""The trust radius at which an ascent gives up if it has stalled, and at which any does."""
+_STATIONARY = 1e-6
+"""An ascent that gives up below this decrement has still converged, unless it is at a saddle."""
+_SAMPLE_FLAT = 1e-2
+"""A sample with less curvature than this, a standard error of 10 logits, does not bound a direction."""
 
 
 @dataclass
@@ -35,7 +61,7 @@ def _is_finite(found: Evaluation) -> bool:
 
 
 def _noise(value: float) -> float:
-    return 1e-14 * abs(value) + 1e-13
+    return _RELATIVE_NOISE * abs(value) + _ABSOLUTE_NOISE
 
 
 def newton(
@@ -43,8 +69,8 @@ def newton(
     point: Array,
     *,
     maxiter: int = 200,
-    tolerance: float = 1e-10,
-    settled: float = 1e-7,
+    tolerance: float = CONVERGED,
+    settled: float = _SETTLED,
     abandon: Callable[[Array, float, float], bool] | None = None,
 ) -> Optimum:
     """Climb with the exact Hessian, whose eigenvalues count by their size so that every step goes uphill.
@@ -59,10 +85,10 @@ def newton(
     for iteration in range(maxiter + 1):
         curvatures, axes = eigen(-here.hessian)
         slopes = here.gradient @ axes
-        floor = 1e-14 * np.abs(curvatures).max(initial=1.0) + 1e-13
+        floor = _noise(np.abs(curvatures).max(initial=1.0))
         moves = slopes / np.maximum(np.abs(curvatures), floor)
         decrement = float(slopes @ np.clip(moves, -5, 5))
-        upward = curvatures < -max(100 * floor, 1e-10)
+        upward = curvatures < -max(100 * floor, _LEAST_CURVATURE)
         if (
             not upward.any()
             and slopes @ np.where(np.abs(moves) < settled, 0, np.clip(moves, -5, 5)) < tolerance
@@ -71,20 +97,23 @@ def newton(
             return Optimum(point + axes @ last, here.value + slopes @ last / 2, here.hessian, True, iteration)
         if iteration == maxiter or (abandon is not None and abandon(point, here.value, decrement)):
             break
-        if decrement < 1e-3:  # At a saddle the slope gives no push.
+        if decrement < _NEAR_SADDLE:
             moves = np.where(upward, np.copysign(np.maximum(np.abs(moves), 1), slopes), moves)
         while True:
             # Towards infinity Newton gains one unit a step, so lengthen those steps while that works.
             step = np.clip(np.where(np.abs(moves) > 0.5, boost * moves, moves), -radius, radius)
             trial = objective(point + axes @ step, 2)
             gain, longest = trial.value - here.value, np.abs(step).max()
-            if _is_finite(trial) and gain > 1e-4 * (slopes @ step) - _noise(here.value) * (decrement < 1e-4):
+            least_gain = _ARMIJO * (slopes @ step) - _noise(here.value) * (decrement < _NEAR_TOP)
+            if _is_finite(trial) and gain > least_gain:
                 break
             radius, boost = radius if boost > 1 else longest / 3, 1.0
-            if radius < 1e-9 or (decrement < 1e-7 and radius < 1e-3):
-                stationary = decrement < max(1e-6, 100 * _noise(here.value)) and curvatures.min() > -FLAT
+            if radius < _SHORTEST_STEP or (decrement < _STALLED and radius < _SHORT_STEP):
+                stationary = (
+                    decrement < max(_STATIONARY, 100 * _noise(here.value)) and curvatures.min() > -FLAT
+                )
                 return Optimum(point, here.value, here.hessian, bool(stationary), iteration)
-        if gain < _noise(here.value) and decrement < 1e-7 and curvatures.min() > -FLAT:
+        if gain < _noise(here.value) and decrement < _STALLED and curvatures.min() > -FLAT:
             return Optimum(point + axes @ step, trial.value, trial.hessian, True, iteration + 1)
         expected = slopes @ step - np.abs(curvatures) @ np.minimum(step**2, moves**2) / 2
         boost = (
@@ -96,26 +125,31 @@ def newton(
 
 
 def quasi_newton(
-    objective: Objective, point: Array, hessian: Array, *, maxiter: int = 200, tolerance: float = 1e-8
+    objective: Objective,
+    point: Array,
+    hessian: Array,
+    *,
+    maxiter: int = 200,
+    tolerance: float = _BFGS_CONVERGED,
 ) -> Optimum:
     """Climb on gradients alone by BFGS, from an approximate Hessian, and return the updated one."""
     here = objective(point, 1)
     if not _is_finite(here):
         return Optimum(point, -np.inf, hessian, False, 0)
     curvatures, axes = eigen(-hessian)
-    metric = (axes * np.maximum(np.abs(curvatures), 1e-8)) @ axes.T
+    metric = (axes * np.maximum(np.abs(curvatures), _LEAST_FIRST_CURVATURE)) @ axes.T
     radius = 1.0
     for iteration in range(maxiter):
         curvatures, axes = eigen(metric)
         slopes = here.gradient @ axes
-        moves = slopes / np.maximum(curvatures, 1e-10)
+        moves = slopes / np.maximum(curvatures, _LEAST_CURVATURE)
         if slopes @ np.clip(moves, -5, 5) < tolerance:
             return Optimum(point, here.value, -metric, True, iteration, axes @ np.clip(moves, -0.1, 0.1))
         step = axes @ np.clip(moves, -radius, radius)
         for attempt in range(12):
             trial = objective(point + step, 1)
             rise = here.gradient @ step
-            if _is_finite(trial) and trial.value - here.value > 1e-4 * rise - _noise(here.value):
+            if _is_finite(trial) and trial.value - here.value > _ARMIJO * rise - _noise(here.value):
                 radius = max(radius, 2 * np.abs(step).max()) if attempt == 0 else max(np.abs(step).max(), 0.1)
                 break
             shortfall = here.value + rise - trial.value
@@ -148,9 +182,9 @@ def refine_large(
     """
     curvatures, axes = eigen(-rough.hessian)
     # What the sample left on the boundary, the whole data may not.
-    flat = axes[:, curvatures < 1e-2]
+    flat = axes[:, curvatures < _SAMPLE_FLAT]
     point = rough.point - flat @ (flat.T @ (rough.point - np.clip(rough.point, -10, 10)))
-    metric = (axes * np.maximum(curvatures, 1e-2)) @ axes.T * ratio
+    metric = (axes * np.maximum(curvatures, _SAMPLE_FLAT)) @ axes.T * ratio
     near = quasi_newton(objective, adjust(point), -metric, maxiter=min(maxiter, 12), tolerance=1.0)
     optimum = newton(objective, adjust(near.point + near.step), maxiter=maxiter, settled=settled)
     return replace(optimum, n_iter=optimum.n_iter + near.n_iter + rough.n_iter)

@@ -10,6 +10,11 @@ from transmod.estimation.modes import prior_guess
 from transmod.estimation.quadrature import SAFE_FLOOR, SPIKE, Adaptive, Frozen
 from transmod.support.arrays import Array
 
+_NO_MASS = -1e3
+"""A log mass this far below the others underflows to zero, which silences the peaks that are only padding."""
+_BATCH_SIZE = 400_000
+"""The rows times nodes in one batch of groups, which bounds the memory used."""
+
 
 def peak_and_spread(integrand: Integrand, theta: Array) -> tuple[Array, Array]:
     """The mode of ``e``, and the covariance that the curvature there implies."""
@@ -29,7 +34,7 @@ def covering_nodes(
     rule = quadrature_rules.general(integrand.covariance.n_dimensions, depth=15 if sequential else np.inf)
     top = frozen.peaks[0]
     masses = np.array([peak.log_mass(SAFE_FLOOR) for peak in frozen.peaks])
-    masses[np.arange(len(masses))[:, None] >= frozen.n_peaks] = -1e3 + masses[0].min()
+    masses[np.arange(len(masses))[:, None] >= frozen.n_peaks] = _NO_MASS + masses[0].min()
     peaks = [
         (peak.centre, peak.root, mass) for peak, mass in zip(frozen.peaks, masses - masses[0], strict=True)
     ]
@@ -45,7 +50,7 @@ def covering_nodes(
             rule, peaks = quadrature_rules.lattice(spacing, radius, size), [prior]
         else:
             peaks += [prior, (top.centre, top.root * (variances**-0.25)[:, None], np.zeros_like(masses[0]))]
-    work = np.cumsum(integrand.likelihood.sizes + 1) * len(rule.nodes) * len(peaks) // 400_000
+    work = np.cumsum(integrand.likelihood.sizes + 1) * len(rule.nodes) * len(peaks) // _BATCH_SIZE
     for groups in np.split(np.arange(integrand.n_groups), np.flatnonzero(np.diff(work)) + 1):
         nodes, log_weights = quadrature_rules.around(
             rule, [(c[groups], root[groups], mass[groups]) for c, root, mass in peaks]

@@ -9,7 +9,15 @@ from scipy import stats
 from transmod.estimation import quadrature_rules
 from transmod.estimation.effects import Integrand
 from transmod.estimation.likelihood import Evaluation
-from transmod.estimation.modes import Modes, all_modes, find_modes, prior_guess, stencil
+from transmod.estimation.modes import (
+    EXACT_PEAK,
+    ROUGH_PEAK,
+    Modes,
+    all_modes,
+    find_modes,
+    prior_guess,
+    stencil,
+)
 from transmod.support.arrays import Array
 from transmod.support.threads import weighted_sum
 
@@ -20,6 +28,13 @@ SAFE_FLOOR = 0.5
 RUNAWAY = 20.0
 """An effect of this many logits makes the integrand a step, and is on its way to infinity."""
 _BUCKET_NODES = 500_000
+"""Bounds the nodes of the groups that are evaluated together, and so the memory used."""
+_HESSIAN_STEP = 1e-4
+"""For forward differences of the gradient, in moderate units."""
+_PEAK_BY_STEP, _FINEST_PEAK = 1e-3, 1e-7
+"""After a small change in the parameters, peaks are found to this share of it, plus the second number."""
+_ROUGH_FROM = 1e-3
+"""A tolerance for the peaks as loose as this is meant for a rough climb, and is never tightened."""
 
 
 class Marginal:
@@ -46,10 +61,8 @@ class Marginal:
 
     def hessian(self, theta: Array, gradient: Array) -> Array:
         """Forward differences of the exact gradient."""
-        step = 1e-4
-        rows = (
-            np.array([self(theta + step * axis, 1).gradient - gradient for axis in np.eye(len(theta))]) / step
-        )
+        steps = _HESSIAN_STEP * np.eye(len(theta))
+        rows = np.array([self(theta + step, 1).gradient - gradient for step in steps]) / _HESSIAN_STEP
         return np.asarray((rows + rows.T) / 2)
 
 
@@ -59,7 +72,9 @@ class Adaptive(Marginal):
     The gradient is exact: it includes how the peak's place and curvature move with the parameters.
     """
 
-    def __init__(self, integrand: Integrand, n_nodes: int, floor: float, tolerance: float = 1e-4) -> None:
+    def __init__(
+        self, integrand: Integrand, n_nodes: int, floor: float, tolerance: float = EXACT_PEAK
+    ) -> None:
         self.integrand, self.floor, self.tolerance = integrand, floor, tolerance
         self.rule = quadrature_rules.gauss_hermite(n_nodes, integrand.covariance.n_dimensions)
         self._best: tuple[Array, Modes, float] | None = None
@@ -76,14 +91,14 @@ class Adaptive(Marginal):
             return modes
         moved = np.clip(modes.drift @ (theta - previous), -1, 1)
         # Differences of the gradient see even a slight error in the root.
-        tolerance = min(self.tolerance, 1e-3 * np.abs(theta - previous).max() + 1e-7)
+        tolerance = min(self.tolerance, _PEAK_BY_STEP * np.abs(theta - previous).max() + _FINEST_PEAK)
         return find_modes(
             self.integrand,
             theta,
             modes.centre + moved,
             modes.root,
             self.floor,
-            tolerance if self.tolerance < 1e-3 else self.tolerance,
+            tolerance if self.tolerance < _ROUGH_FROM else self.tolerance,
         )
 
     def search(self, theta: Array, modes: Modes) -> Modes:
@@ -163,7 +178,7 @@ class Frozen(Marginal):
     @classmethod
     def at(cls, integrand: Integrand, theta: Array, guess: tuple[Array, Array]) -> "Frozen":
         """Find the peaks, and put every group on the lowest rung."""
-        modes = find_modes(integrand, theta, *guess, SAFE_FLOOR, 1e-2)
+        modes = find_modes(integrand, theta, *guess, SAFE_FLOOR, ROUGH_PEAK)
         peaks, counts = all_modes(integrand, theta, modes, SAFE_FLOOR)
         frozen = cls(integrand, theta, peaks, counts, np.zeros(integrand.n_groups, dtype=int))
         if quadrature_rules.uses_sobol(integrand.covariance.n_dimensions):

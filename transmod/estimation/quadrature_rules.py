@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
+from transmod.chain.algebra import LOWEST_LOG
 from transmod.support.arrays import Array
 from transmod.support.checks import check_limit
+from transmod.support.tolerances import POSITIVE
 
 # Fewer nodes would often do for the value, but not for its second derivatives, which give the errors.
 _GAUSS_HERMITE_LADDERS = {
@@ -29,8 +31,8 @@ class Rule(NamedTuple):
 
 def log_sum(values: Array) -> Array:
     """``log(sum(exp(values)))`` over the first axis, at a tenth of the overhead of SciPy's."""
-    top = np.maximum(values.max(axis=0), -1e300)
-    return np.asarray(top + np.log(np.maximum(np.exp(values - top).sum(axis=0), 1e-300)))
+    top = np.maximum(values.max(axis=0), LOWEST_LOG)
+    return np.asarray(top + np.log(np.maximum(np.exp(values - top).sum(axis=0), POSITIVE)))
 
 
 @lru_cache(maxsize=64)

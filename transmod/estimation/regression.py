@@ -12,6 +12,21 @@ from transmod.estimation.rows import Counts
 from transmod.support.arrays import Array
 
 _SAMPLE = 30_000
+"""Data with several times this many patterns are first fitted on about so many."""
+_SAMPLE_CONVERGED = 1e-2
+"""The decrement at which the ascent on that sample ends. It only gives a start."""
+_SETTLED = 3e-4
+"""How near the optimum of large data their last Hessian is taken, which bounds its relative error."""
+_EMPTY_COUNT = 1e-13
+"""Added to every cell, so that an empty one starts at finite log odds, of about -30."""
+_SAME_PREDICTOR = 1e-6
+"""The model can take the closed form if it gives back each predictor to within this."""
+_SHARE_OF_PADDING = 1e-2
+"""With a vanishing count added to each cell, the decrement must fall to this share of that count."""
+_FIRTH_STEP = 1e-5
+"""For central differences of the information in a predictor: about the cube root of the precision."""
+_FIRTH_SOUGHT, _FIRTH_CONVERGED = 1e-13, 1e-8
+"""The decrement that BFGS aims for by its own metric, and the one to be met by the likelihood's Hessian."""
 
 
 def neutral_start(counts: Counts, size: int) -> Array:
@@ -31,10 +46,12 @@ def _start(counts: Counts, coordinates: Coordinates) -> Array:
     design, w = counts.predictors.design, neutral_start(counts, len(coordinates.unit))
     start = coordinates.z(w)
     if len(design) == design.shape[1]:
-        cells = counts.counts + 1e-13
+        cells = counts.counts + _EMPTY_COUNT
         w[counts.predictors.columns] = counts.link.predictors(cells / cells.sum(axis=0), counts.origin)
         exact = coordinates.z(w)
-        if np.allclose(coordinates.w(exact)[coordinates.relevant], w[coordinates.relevant], atol=1e-6):
+        if np.allclose(
+            coordinates.w(exact)[coordinates.relevant], w[coordinates.relevant], atol=_SAME_PREDICTOR
+        ):
             return exact
     return start
 
@@ -45,10 +62,13 @@ def fit_counts(counts: Counts, coordinates: Coordinates, start: Array | None, ma
     if start is None and n_patterns > 4 * _SAMPLE:
         sample = counts.take(np.arange(0, n_patterns, n_patterns // _SAMPLE | 1))
         rough = newton(
-            coordinates.objective(sample.total), _start(sample, coordinates), maxiter=12, tolerance=1e-2
+            coordinates.objective(sample.total),
+            _start(sample, coordinates),
+            maxiter=12,
+            tolerance=_SAMPLE_CONVERGED,
         )
         ratio = counts.counts.sum() / sample.counts.sum()
-        optimum = refine_large(objective, rough, ratio, maxiter, 3e-4)
+        optimum = refine_large(objective, rough, ratio, maxiter, _SETTLED)
         if optimum.converged:
             return optimum
     start = _start(counts, coordinates) if start is None else start
@@ -63,7 +83,11 @@ def fit_counts(counts: Counts, coordinates: Coordinates, start: Array | None, ma
         for extra in 10.0 ** -np.arange(1, 9) / np.sqrt(n_patterns):
             padded = replace(counts, counts=counts.counts + extra * permitted)
             optimum = newton(
-                coordinates.objective(padded.total), point, maxiter=maxiter, tolerance=1e-2 * extra, settled=0
+                coordinates.objective(padded.total),
+                point,
+                maxiter=maxiter,
+                tolerance=_SHARE_OF_PADDING * extra,
+                settled=0,
             )
             point = optimum.point
         optimum = replace(optimum, value=objective(point, 0).value)
@@ -92,7 +116,7 @@ def fit_firth(counts: Counts, coordinates: Coordinates, maxiter: int) -> Optimum
         leverage = np.array(
             [np.einsum("afm,am->fm", block @ predictors.design, predictors.design) for block in covariance]
         )
-        steps = 1e-5 * np.eye(len(eta))[:, :, None]
+        steps = _FIRTH_STEP * np.eye(len(eta))[:, :, None]
         slopes = np.array(
             [
                 ((information(eta + step) - information(eta - step)) * leverage).sum(axis=(0, 1))
@@ -101,7 +125,7 @@ def fit_firth(counts: Counts, coordinates: Coordinates, maxiter: int) -> Optimum
         )
         return Evaluation(
             value + log_det / 2,
-            gradient + coordinates.pull((slopes / 4e-5 @ predictors.design.T).ravel()),
+            gradient + coordinates.pull((slopes / (4 * _FIRTH_STEP) @ predictors.design.T).ravel()),
             hessian,
         )
 
@@ -115,9 +139,13 @@ def fit_firth(counts: Counts, coordinates: Coordinates, maxiter: int) -> Optimum
         ),
         coordinates.z(neutral_start(counts, len(spread))),
     )
-    optimum = quasi_newton(penalised, start.point, start.hessian, maxiter=maxiter, tolerance=1e-13)
+    optimum = quasi_newton(penalised, start.point, start.hessian, maxiter=maxiter, tolerance=_FIRTH_SOUGHT)
     value, _, hessian = objective(optimum.point, 2)
     pull = penalised(optimum.point, 1).gradient
     return Optimum(
-        optimum.point, value, hessian, bool(-pull @ np.linalg.solve(hessian, pull) < 1e-8), optimum.n_iter
+        optimum.point,
+        value,
+        hessian,
+        bool(-pull @ np.linalg.solve(hessian, pull) < _FIRTH_CONVERGED),
+        optimum.n_iter,
     )

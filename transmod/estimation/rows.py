@@ -12,6 +12,9 @@ from transmod.estimation.predictors import Predictors, Shift
 from transmod.support.arrays import Array, ranges, run_starts
 from transmod.support.threads import in_threads, inner
 
+_FIRST_PATTERNS = 2_000
+"""So many patterns are read to guess whether each origin has columns of its own."""
+
 
 @dataclass
 class Counts:
@@ -38,7 +41,11 @@ class Counts:
     def _blocks(self) -> list["Counts"]:
         """Where each origin has columns of its own, blocks of one origin skip the others' columns."""
         design, size = self.predictors.design, len(self.origin)
-        some = np.flatnonzero(self.origin[:2_000] == self.origin[0]) if size > BLOCK_ROWS else slice(None)
+        some = (
+            np.flatnonzero(self.origin[:_FIRST_PATTERNS] == self.origin[0])
+            if size > BLOCK_ROWS
+            else slice(None)
+        )
         apart = size > BLOCK_ROWS and design[:, some].any(axis=1).mean() < 0.4
         length = block_rows(size) * (len(self.link.permitted) if apart else 1)
 

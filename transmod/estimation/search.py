@@ -9,16 +9,27 @@ from scipy.optimize import linear_sum_assignment
 
 from transmod.estimation.laws import FreeFirstLaw
 from transmod.estimation.likelihood import Evaluation
-from transmod.estimation.optimise import Objective, Optimum, newton, refine_large
-from transmod.estimation.starts import Starts
+from transmod.estimation.optimise import CONVERGED, Objective, Optimum, newton, refine_large
+from transmod.estimation.starts import LEAST_SHARE, Starts
 from transmod.estimation.windows import Windows
 from transmod.support.arrays import Array
 
 _SAME = 0.01
 """Log-likelihoods this close belong to one maximum."""
 _COSTLY = 2e6
+"""The work of one Hessian, in ``_pass_cost``'s units, from which starts are screened by EM steps."""
 _BUDGET = 1e10
 """Work, in ``_pass_cost``'s units, after which a maximum that has been found twice will do: some seconds."""
+_SCREENED = 1e-4
+"""The decrement at which a start's climb ends if the best will be polished afterwards."""
+_LEAST_EM_GAIN = 1e-3
+"""EM steps along a ridge go on while they gain this much log-likelihood."""
+_LONG_TRACK = 1_000
+"""With a mean of so many rows a track, the first law is fitted apart, to the tracks' first rows."""
+_FIRST_LAW_CONVERGED = 1e-11
+"""The decrement at which that fit ends, a tenth of that of the full ascent."""
+_SETTLED = 2e-3
+"""How near the optimum of large data their last Hessian is taken, which bounds its relative error."""
 
 
 class Degenerate(Exception):
@@ -148,7 +159,7 @@ class Search:
         if self._pass_cost * self.coordinates.size < _COSTLY:
             # Newton's steps crawl along the narrow ridge of strongly correlated columns, which EM follows.
             joint = any(item.family.location and item.y.ndim > 1 for item in self.starts.tracks.emissions)
-            return self.starts.improved(point, 100, 1e-3)[0] if joint else point
+            return self.starts.improved(point, 100, _LEAST_EM_GAIN)[0] if joint else point
         point, value, gain = self.starts.improved(point, 15)
         self._screened = max(self._screened, value)
         self._work += 15 * 10 * self._pass_cost
@@ -198,14 +209,14 @@ class Search:
 
     def run(self, given: Array | None, n_starts: int | None) -> Optimum:
         whole = self.starts.sample is self.starts.likelihood
-        tolerance = 1e-10 if n_starts == 1 and whole else 1e-4
+        tolerance = CONVERGED if n_starts == 1 and whole else _SCREENED
         since_best, number = 0, 0
         while not (self._enough(since_best) if n_starts is None else self.n_tried >= n_starts):
             best = self.found[0].value if self.found else -np.inf
             if given is not None and self.n_tried == 0:
                 self._try(given, tolerance)
             elif self._shares is not None and self.n_tried == 1:
-                self._try(self.starts.from_shares(self._shares + 1e-6, 0), tolerance)
+                self._try(self.starts.from_shares(self._shares + LEAST_SHARE, 0), tolerance)
             elif self.found and self.n_tried >= 4 and self.n_tried % 2 and self.starts.tracks.n_states > 1:
                 self._try(self._screen(self.starts.near(self.found[0].point)), tolerance)
             else:
@@ -214,7 +225,7 @@ class Search:
             since_best = 0 if self.found and self.found[0].value > best + _SAME else since_best + 1
         if not self.found:
             raise self.failure
-        return self.found[0] if tolerance < 1e-9 else self._polish()
+        return self.found[0] if tolerance == CONVERGED else self._polish()
 
     def _polish(self) -> Optimum:
         """The best of the sample's leading maxima on all the data."""
@@ -256,7 +267,7 @@ class Search:
         start, whole = self.starts.whole.start, self.starts.whole
         if (
             not isinstance(start, FreeFirstLaw)
-            or whole.starts[-1] < 1_000 * len(whole.group)
+            or whole.starts[-1] < _LONG_TRACK * len(whole.group)
             or self.starts.memoryless
         ):
             return point
@@ -272,15 +283,15 @@ class Search:
             value, gradient, hessian = on_heads(placed(values), 2)
             return Evaluation(value, gradient[free], hessian[np.ix_(free, free)])
 
-        return placed(newton(objective, point[free], tolerance=1e-11).point)
+        return placed(newton(objective, point[free], tolerance=_FIRST_LAW_CONVERGED).point)
 
     def _on_all_data(self, rough: Optimum, objective: Objective) -> Optimum:
         likelihood, w = self.starts.likelihood, self.coordinates.w
         ratio = (likelihood.sizes * likelihood.weights).sum() / self.starts.row_weights.sum()
         if not self._windows.are_exact(w(rough.point)):
-            return refine_large(objective, rough, ratio, self.maxiter, 2e-3, self._with_first_law)
+            return refine_large(objective, rough, ratio, self.maxiter, _SETTLED, self._with_first_law)
         windowed = self.coordinates.objective(self._windows.likelihood.total)
-        optimum = refine_large(windowed, rough, ratio, self.maxiter, 2e-3, self._with_first_law)
+        optimum = refine_large(windowed, rough, ratio, self.maxiter, _SETTLED, self._with_first_law)
         return (
             optimum
             if self._windows.are_exact(w(optimum.point))

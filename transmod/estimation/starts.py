@@ -14,9 +14,22 @@ from transmod.estimation.optimise import newton
 from transmod.estimation.tracks import Tracks
 from transmod.support.arrays import Array
 from transmod.support.threads import inner
+from transmod.support.tolerances import POSITIVE
 
 SAMPLE_ROWS = 12_000
+"""Starts for large data are tried on about so many rows, or more if the model has many coefficients."""
 _WINDOW = 250
+"""The most rows that the sample takes from a track in one piece."""
+LEAST_SHARE = 1e-6
+"""Every state gets this share of every row in a start made from a fit, so that none begins empty."""
+_LEAST_EM_SHARE = 1e-12
+"""The same within EM steps, which it should not hold back."""
+_ALLOWED_SHARE = 1e-3
+"""Added before states are ruled out, so that a row whose own state is ruled out goes to the allowed ones."""
+_LEAST_TOTAL = 1e-9
+"""Added to shares and counts of moves that are about to be divided by their sum, which may be zero."""
+_TIE_BREAK = 1e-3
+"""The noise, in standard deviations, that lets a quantile split rows with equal responses."""
 
 
 @dataclass
@@ -106,7 +119,7 @@ class Starts:
             )
             values = np.ma.masked_invalid(values)
             values = (values - values.mean(axis=1, keepdims=True)) / (
-                values.std(axis=1, keepdims=True) + 1e-300
+                values.std(axis=1, keepdims=True) + POSITIVE
             )
             found.append(np.clip(values.filled(0), -5, 5))
         return found
@@ -141,7 +154,7 @@ class Starts:
 
     def near(self, point: Array) -> Array:
         """Dissolve one state of a fit into the others, and give it part of another state's rows."""
-        rng, shares = self.rng, self.tracks.occupancy(self.coordinates.w(point)) + 1e-6
+        rng, shares = self.rng, self.tracks.occupancy(self.coordinates.w(point)) + LEAST_SHARE
         size, features = len(shares), self._features[0]
         freed, split = rng.choice(size, 2, replace=False)
         if rng.random() < 0.5 and not self.labelled:
@@ -154,14 +167,17 @@ class Starts:
             if rng.random() < 0.4
             else line
         )
-        line = _smooth(line, rng.choice([1, 1, 3, 9])) + 1e-3 * rng.normal(size=len(line))
+        line = _smooth(line, rng.choice([1, 1, 3, 9])) + _TIE_BREAK * rng.normal(size=len(line))
         moved = line >= np.quantile(line[members], rng.choice([0.5, 0.5, 0.8, 0.95]))
-        shares[freed], shares[split] = shares[split] * moved + 1e-6, shares[split] * ~moved + 1e-6
+        shares[freed], shares[split] = (
+            shares[split] * moved + LEAST_SHARE,
+            shares[split] * ~moved + LEAST_SHARE,
+        )
         return self.from_shares(shares / shares.sum(axis=0), rng.choice([0.0, 0.0, 0.5]))
 
     def without(self, point: Array, state: int) -> Array:
         """A fit with one state fewer: that state becomes a copy of the one most like it."""
-        shares = self.tracks.occupancy(self.coordinates.w(point)) + 1e-6
+        shares = self.tracks.occupancy(self.coordinates.w(point)) + LEAST_SHARE
         pair = [state, _nearest_state(shares, state)]
         shares[pair] = shares[pair].mean(axis=0)
         return self.from_shares(shares, 0)
@@ -225,9 +241,9 @@ class Starts:
         ``moves`` counts them."""
         tracks, size = self.tracks, len(shares)
         if tracks.allowed is not None:
-            shares = (shares + 1e-3) * np.exp(tracks.allowed) + 1e-9
+            shares = (shares + _ALLOWED_SHARE) * np.exp(tracks.allowed) + _LEAST_TOTAL
         shares = shares / shares.sum(axis=0)
-        weighted, w = shares * self.row_weights + 1e-300, np.zeros(len(self.coordinates.unit))
+        weighted, w = shares * self.row_weights + POSITIVE, np.zeros(len(self.coordinates.unit))
         for emission in tracks.emissions:
             seen = (
                 slice(None) if emission.observed is None or not emission.observed.any() else emission.observed
@@ -239,7 +255,7 @@ class Starts:
                 strict=True,
             ):
                 w[item.columns] = np.nan_to_num(np.asarray(eta), posinf=5, neginf=-5)[:, None]
-        pairs = inner(shares[:, :-1], weighted[:, 1:]) + 1e-9
+        pairs = inner(shares[:, :-1], weighted[:, 1:]) + _LEAST_TOTAL
         matrix = (
             (1 - persistence) * pairs / pairs.sum(axis=1, keepdims=True)
             + persistence * np.eye(size)
@@ -272,7 +288,7 @@ class Starts:
             best, value, gain = point, found, found - value
             if gain < least_gain:
                 break
-            point = self.from_shares(shares + 1e-12, 0, moves)
+            point = self.from_shares(shares + _LEAST_EM_SHARE, 0, moves)
         return best, value, gain
 
     def _emission_fit(self, w: Array, weights: Array) -> Evaluation:

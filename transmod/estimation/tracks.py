@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from transmod.chain.algebra import LOWEST_LOG
 from transmod.estimation.laws import First, FirstLaw, TransitionLaw, TransitionTable
 from transmod.estimation.likelihood import Evaluation
 from transmod.estimation.predictors import Predictors, Shift, gram
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 
 KINDS = ("filtered", "smoothed", "predicted")
+_ALL_BUT_IMPOSSIBLE = 1e-60
+"""With a move rarer than this, underflow in one history could matter, so the recursions watch each."""
 
 
 @dataclass
@@ -157,7 +160,7 @@ class Tracks:
         densities = [emission.density(w, shift, group, n_derivatives) for emission in self.emissions]
         logs = [found.log for found in densities] + ([] if self.allowed is None else [self.allowed[:, None]])
         log_density = sum(logs[1:], logs[0])
-        scale = np.zeros((1, 1)) if in_logs else np.maximum(log_density.max(axis=0), -1e300)
+        scale = np.zeros((1, 1)) if in_logs else np.maximum(log_density.max(axis=0), LOWEST_LOG)
         log_density = _dense(log_density if in_logs else log_density - scale)
         n_moves, n_histories = table.probs.shape[:2]
         chain = Chain(
@@ -170,7 +173,7 @@ class Tracks:
             self.index,
             log_density if in_logs else np.exp(log_density),
             log_density,
-            bool(n_histories > n_moves or table.probs.min() < 1e-60),
+            bool(n_histories > n_moves or table.probs.min() < _ALL_BUT_IMPOSSIBLE),
         )
         return Prepared(chain, scale, table, first, densities)
 

@@ -14,8 +14,10 @@ from transmod.estimation.laws import FirstLaw
 from transmod.estimation.likelihood import BLOCK_ROWS, Likelihood
 from transmod.estimation.tracks import Tracks
 from transmod.support.arrays import Array, ranges
+from transmod.support.tolerances import ROUNDING
 
 OVERLAP = 160
+"""The rows that a window shares with the one before, within which the chain must forget its start."""
 
 
 @dataclass
@@ -112,4 +114,4 @@ class Windows:
         with np.errstate(all="ignore"):
             laws = self._seams.laws(self._seams.prepare(w, None, 0), "filtered", 1)[0]
         ends = laws[0, OVERLAP - 1 :: OVERLAP].reshape(-1, size, size)
-        return bool(np.allclose(ends, ends[:, :1], rtol=1e-12, atol=0) and (ends.sum(axis=2) > 0.5).all())
+        return bool(np.allclose(ends, ends[:, :1], rtol=ROUNDING, atol=0) and (ends.sum(axis=2) > 0.5).all())

@@ -10,6 +10,7 @@ from scipy import special
 from transmod.families.base import Density, Family
 from transmod.support.arrays import Array
 from transmod.support.checks import check_limit
+from transmod.support.tolerances import POSITIVE
 
 
 class Categorical(Family):
@@ -80,7 +81,7 @@ class Categorical(Family):
         return list(np.exp(self._log_probs(eta)))
 
     def linked(self, params: Sequence[Any]) -> list[Array]:
-        logs = np.log(np.maximum(np.array(params, dtype=float), 1e-300))
+        logs = np.log(np.maximum(np.array(params, dtype=float), POSITIVE))
         if (np.array(params) * ~self.mask).any():
             raise ValueError("A category has a positive probability in a state that allowed= rules out.")
         return list((logs - logs[self.mask.argmax(axis=0), np.arange(logs.shape[1])]) * self.mask)

@@ -9,6 +9,11 @@ from scipy import special, stats
 from transmod.families.base import Density, Family
 from transmod.support.arrays import Array
 
+_ROUNDED_ANGLE = 1e-3
+"""How far a full turn may exceed 2 pi for having been written with few digits."""
+_LEAST_RHO = 1e-6
+"""Keeps the scale of the Cauchy draws finite. At this concentration they are all but uniform once wrapped."""
+
 
 def wrap(angle: Array) -> Array:
     """Into (-pi, pi]."""
@@ -22,7 +27,7 @@ class Circular(Family):
     support = "angles in radians, from -2 pi to 2 pi; convert degrees with np.radians"
 
     def supports(self, y: Array) -> Array:
-        return np.asarray(np.abs(y) <= 2 * np.pi + 1e-3)
+        return np.asarray(np.abs(y) <= 2 * np.pi + _ROUNDED_ANGLE)
 
     def feature(self, y: Array) -> Array:
         return np.stack([np.cos(y), np.sin(y)])
@@ -118,4 +123,4 @@ class WrappedCauchy(Circular):
         return rho * np.exp(1j * mean)
 
     def sample(self, rng: np.random.Generator, mean: Array, rho: Array) -> Any:
-        return wrap(mean - np.log(np.maximum(rho, 1e-6)) * rng.standard_cauchy(np.shape(mean)))
+        return wrap(mean - np.log(np.maximum(rho, _LEAST_RHO)) * rng.standard_cauchy(np.shape(mean)))

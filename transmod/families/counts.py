@@ -8,6 +8,10 @@ from scipy import special
 
 from transmod.families.base import Family, log_rising, log_rising_slope
 from transmod.support.arrays import Array
+from transmod.support.tolerances import NEGLIGIBLE
+
+_FAR_TAIL = 1e-6
+"""A probability below this has lost six of its digits if it was found by subtraction from one."""
 
 
 class Count(Family):
@@ -68,7 +72,7 @@ class NegativeBinomial(Count):
         arguments = np.floor(np.maximum(y, 0)) + 1, size, mean / (size + mean)
         below = np.asarray(1 - special.betainc(*arguments))
         # The complement keeps the digits of a far tail, but is many times slower.
-        tail = below < 1e-6
+        tail = below < _FAR_TAIL
         below[tail] = special.betaincc(*(np.broadcast_to(item, below.shape)[tail] for item in arguments))
         return np.where(y < 0, 0.0, below)
 
@@ -171,4 +175,4 @@ class Binomial(Family):
         return np.asarray((y[0] + 0.5) / (y[1] + 1))
 
     def estimate(self, y: Array, weights: Array) -> Sequence[Any]:
-        return (np.clip(weights @ y[0] / np.maximum(weights @ y[1], 1e-9), 0.002, 0.998),)
+        return (np.clip(weights @ y[0] / np.maximum(weights @ y[1], NEGLIGIBLE), 0.002, 0.998),)

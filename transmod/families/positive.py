@@ -9,6 +9,12 @@ from scipy import special
 from transmod.families.base import Density, Family, moments
 from transmod.families.real import normal_density
 from transmod.support.arrays import Array
+from transmod.support.tolerances import POSITIVE
+
+_LARGE_SHAPE = 1e4
+"""Beyond this shape Stirling's series replaces the gamma functions, whose differences lose their digits."""
+_BELOW_ONE = 1 - 1e-16
+"""The largest float below one, for draws that would round to the edge of the support."""
 
 
 class Positive(Family):
@@ -35,7 +41,7 @@ class Gamma(Positive):
         log_y = np.log(y)
         # Written around the mean, so that a large shape does not cancel away the digits.
         deviance = shape * (log_y - eta[0] + 1 - ratio)
-        large = shape > 1e4
+        large = shape > _LARGE_SHAPE
         exact = shape * (np.log(shape) - 1) - special.gammaln(shape)
         log = deviance - log_y + np.where(large, np.log(shape / (2 * np.pi)) / 2 - 1 / (12 * shape), exact)
         if n_derivatives == 0:
@@ -59,7 +65,7 @@ class Gamma(Positive):
         return special.gammainc((mean / sd) ** 2, np.maximum(y, 0) * mean / sd**2)
 
     def sample(self, rng: np.random.Generator, mean: Array, sd: Array) -> Any:
-        return np.maximum(rng.gamma((mean / sd) ** 2, sd**2 / mean), 1e-300)
+        return np.maximum(rng.gamma((mean / sd) ** 2, sd**2 / mean), POSITIVE)
 
     def from_moments(self, mean: Array, sd: Array) -> Sequence[Any]:
         return mean, sd
@@ -80,7 +86,7 @@ class Lognormal(Positive):
         return self.density(y, [meanlog, np.log(sdlog)], 0).log
 
     def cdf(self, y: Array, meanlog: Array, sdlog: Array) -> Any:
-        return special.ndtr((np.log(np.maximum(y, 1e-300)) - meanlog) / sdlog)
+        return special.ndtr((np.log(np.maximum(y, POSITIVE)) - meanlog) / sdlog)
 
     def sample(self, rng: np.random.Generator, meanlog: Array, sdlog: Array) -> Any:
         return rng.lognormal(meanlog, sdlog)
@@ -153,7 +159,7 @@ class Beta(Family):
         return special.betainc(mean * precision, (1 - mean) * precision, np.clip(y, 0, 1))
 
     def sample(self, rng: np.random.Generator, mean: Array, precision: Array) -> Any:
-        return np.clip(rng.beta(mean * precision, (1 - mean) * precision), 1e-300, 1 - 1e-16)
+        return np.clip(rng.beta(mean * precision, (1 - mean) * precision), POSITIVE, _BELOW_ONE)
 
     def from_moments(self, mean: Array, sd: Array) -> Sequence[Any]:
         return mean, np.maximum(mean * (1 - mean) / sd**2 - 1, 0.2)

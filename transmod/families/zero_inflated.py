@@ -10,6 +10,10 @@ from transmod.families.base import Density, Family
 from transmod.families.counts import Poisson
 from transmod.families.positive import Gamma
 from transmod.support.arrays import Array
+from transmod.support.tolerances import POSITIVE
+
+_SHARED_WEIGHT = 1e-6
+"""Every state gets up to this weight on the positive values, so that one with only zeros has a start too."""
 
 
 class ZeroInflated(Family):
@@ -63,7 +67,7 @@ class ZeroInflated(Family):
         return self.base.feature(y if self.discrete else np.maximum(y, self._for_base(y).min()))
 
     def estimate(self, y: Array, weights: Array) -> Sequence[Any]:
-        kept = weights * (y > 0) + 1e-6 * (y > 0).astype(float) / len(y) + 1e-300
+        kept = weights * (y > 0) + _SHARED_WEIGHT * (y > 0).astype(float) / len(y) + POSITIVE
         rest = self.base.estimate(self._for_base(y), kept / kept.sum(axis=1, keepdims=True))
         return *rest, np.clip(weights @ (y == 0) / (1 + self.discrete), 0.005, 0.95)
 
