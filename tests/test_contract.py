@@ -142,6 +142,30 @@ def test_tables_are_laws_with_intervals_in_range(result):
     assert (result.first_passage(result.model.states[-1], at)["estimate"] >= 1).all()
 
 
+def test_the_delta_method_repeats_a_tables_own_errors(result):
+    at = held(result)
+    own, again = result.occupancy(2, at=at), result.delta(lambda fit: fit.occupancy(2, at=at))
+    assert_frame_equal(again[["estimate", "se"]], own[["estimate", "se"]], rtol=0.02, atol=1e-7)
+
+
+def test_weights_horizons_and_cycles_agree_with_the_plain_answers(result):
+    at, states = held(result), result.model.states
+    by_step = result.occupancy(4, at=at)["estimate"].to_numpy().reshape(4, -1)
+    lengths, rewards = np.array([1, 2, 3, 7]), np.arange(len(states)) - 1.0
+    table = result.time_in_state([2, 4], at=at, rewards=rewards, discount=0.1, elapsed=lengths)
+    values = np.cumsum(by_step * (lengths / 1.1 ** np.arange(1, 5))[:, None], axis=0)[[1, 3]] * rewards
+    assert_allclose(table["estimate"], np.column_stack([values, values.sum(axis=1)]).ravel(), atol=1e-12)
+    assert table.eval("lower <= estimate <= upper").all()
+    ever = result.first_passage_probs(states[-1], 4, at=at)["estimate"]
+    assert ever.is_monotonic_increasing
+    assert (ever >= by_step[:, -1] - 1e-12).all()
+    others = {key: value for key, value in at.items() if key != "drug"}
+    steady = result.stationary({**others, "drug": 1})["estimate"]
+    assert_allclose(
+        result.stationary(others, cycle={"drug": [1, 1]})["estimate"], np.tile(steady, 2), atol=1e-9
+    )
+
+
 def test_a_contrast_is_the_difference_of_two_answers(result):
     at = held(result)
     treated, untreated = (result.time_in_state(5, at={**at, "drug": value})["estimate"] for value in (1, 0))

@@ -278,3 +278,50 @@ def test_observed_occupancy_allows_for_deaths_that_are_noticed_late(exact):
     table = markov("y ~ lag(y)", data, absorbing=2, exact=exact).fit().observed_occupancy(5)
     truth = [np.linalg.matrix_power(matrix, step)[0] for step in range(6)]
     np.testing.assert_allclose(table, truth, atol=0.012)
+
+
+def test_ever_reaching_a_state(case):
+    world, target = case.world, len(case.world.first) - 1 - (case.world is ILLNESS)
+    at = held(world)
+    ever = np.maximum.accumulate(population(world, **at)["y"] == target, axis=1)
+    assert_true(case.fit.first_passage_probs(target, STEPS, at=at), ever.mean(axis=0)[1:], 0.02)
+    ever = np.maximum.accumulate(population(world, start=0, **at)["y"] == target, axis=1)
+    assert_true(case.fit.first_passage_probs(target, STEPS, 0, at), ever.mean(axis=0)[1:], 0.02)
+
+
+def test_discounted_rewards_and_a_ratio_of_them(case):
+    world, at = case.world, held(case.world)
+    rewards = np.array([1, 0.6, -0.1])[: len(world.first)]
+    women, men = (
+        (rewards[population(world, sex=sex, **at)["y"][:, 1:]] / 1.05 ** np.arange(1, STEPS + 1))
+        .sum(axis=1)
+        .mean()
+        for sex in (0, 1)
+    )
+
+    def totals(fit):
+        table = fit.time_in_state(STEPS, at={**at, "sex": [0, 1]}, rewards=rewards, discount=0.05)
+        return table.xs("total", level="state")
+
+    assert_true(totals(case.fit), [women, men], 0.03)
+    assert_true(case.fit.delta(lambda fit: totals(fit)["estimate"].pct_change().iloc[1]), men / women - 1)
+
+
+def test_life_expectancy(case):
+    if not case.dead:
+        with pytest.raises(tm.NoAnswerError, match="absorbing="):
+            case.fit.life_expectancy(60)
+        return
+    y = case.world.live(30_000, 40, seed=2, start=0, sex=1, age=61)["y"]
+    years = np.array(
+        [(y == state) @ np.r_[0.5, np.ones(39), 0.5] for state in range(3) if state not in case.dead]
+    )
+    table = case.fit.life_expectancy(60, 100, at={"sex": 1}).loc[0]
+    assert_true(table, [*years.mean(axis=1), years.sum(axis=0).mean()], 0.15)
+
+
+def test_the_periodic_law(case):
+    if "season" in case.world.slopes:
+        period = len(worlds.SEASON)
+        y = case.world.live(40_000, 9 * period, seed=2, sex=1)["y"][:, 8 * period : 9 * period]
+        assert_true(case.fit.stationary({"sex": 1}, cycle={"season": worlds.SEASON}), shares(y, 2))

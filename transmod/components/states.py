@@ -87,13 +87,14 @@ class StateSpace:
     @classmethod
     def build(cls, labels: list[Any], depth: int, options: Mapping[str, Any]) -> "StateSpace":
         space = cls(labels, depth, np.ones((len(labels),) * 2, dtype=bool), {})
-        moves = as_list(options["forbidden"])
-        if len(moves) == 2 and all(isinstance(move, Hashable) and move in labels for move in moves):
-            moves = [moves]
-        for move in moves:
-            if isinstance(move, str) or not isinstance(move, Sequence | np.ndarray) or len(move) != 2:
-                raise ValueError(f"forbidden takes (from, to) pairs, not {move!r}.")
-            space.permitted[space.code(move[0], "forbidden"), space.code(move[1], "forbidden")] = False
+        if options["moves"] is not None:
+            if as_list(options["forbidden"]):
+                raise ValueError("Give moves or forbidden, not both.")
+            space.permitted = space._marked("moves", options["moves"]) | np.eye(len(labels), dtype=bool)
+            for state in as_list(options["absorbing"]):
+                if space.permitted[space.code(state, "absorbing")].sum() > 1:
+                    raise ValueError(f"absorbing names {state!r}, but moves has a way out of it.")
+        space.permitted &= ~space._marked("forbidden", options["forbidden"])
         for state in as_list(options["absorbing"]):
             code = space.code(state, "absorbing")
             space.permitted[code] &= np.arange(len(labels)) == code
@@ -112,6 +113,17 @@ class StateSpace:
             space.censored[plain(label)] = np.isin(np.arange(len(labels)), codes)
         space.exact = space._read_exact(options["exact"])
         return space
+
+    def _marked(self, option: str, given: Any) -> Array:
+        """(from, to) marks for one pair of states, or a list of pairs."""
+        moves, marks = as_list(given), np.zeros((len(self), len(self)), dtype=bool)
+        if len(moves) == 2 and all(isinstance(move, Hashable) and move in self.labels for move in moves):
+            moves = [moves]
+        for move in moves:
+            if isinstance(move, str) or not isinstance(move, Sequence | np.ndarray) or len(move) != 2:
+                raise ValueError(f"{option} takes (from, to) pairs, not {move!r}.")
+            marks[self.code(move[0], option), self.code(move[1], option)] = True
+        return marks
 
     def _read_exact(self, given: Any) -> list[int]:
         if given is None or given is False:
@@ -198,7 +210,7 @@ class StateSpace:
 
     def description(self) -> str:
         listed = ", ".join(
-            f"{label}{' (absorbing)' * bool(ends)}"
+            f"{label} (absorbing)" if ends else str(label)
             for label, ends in zip(self.labels, self.absorbing & (len(self) > 1), strict=True)
         )
         barred = [

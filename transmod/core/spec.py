@@ -21,6 +21,7 @@ COMMON_OPTIONS: dict[str, Any] = {
     "absorbing": None,
     "exact": None,
     "forbidden": None,
+    "moves": None,
     "censored": None,
     "freq_weights": None,
     "sampling_weights": None,

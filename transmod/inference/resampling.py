@@ -1,7 +1,7 @@
 """Replicates with a random stream each, so that the workers never change the numbers; and the bootstrap."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from transmod.core.fit import Fit, Reference
 from transmod.core.fitting import refit
 from transmod.core.variants import on_data, reweighted
 from transmod.estimation.boundary import allowed_fall
+from transmod.quantities.delta import as_function, statistic_of
 from transmod.quantities.profiles import parameter_limits, profile_limits
 from transmod.quantities.simulation import simulated_frame
 from transmod.quantities.table import Table
@@ -154,13 +155,6 @@ class Bootstrap:
         return f"<p>{self._title}</p>{self.summary_frame().to_html()}"
 
 
-def _statistic(fit: Fit, statistic: Callable[[Any], Any] | None) -> pd.Series:
-    found = fit.params if statistic is None else statistic(fit)
-    if isinstance(found, pd.DataFrame):
-        return found["estimate"] if "estimate" in found else found.stack(future_stack=True)
-    return found if isinstance(found, pd.Series) else pd.Series(np.ravel(found))
-
-
 def _bootstrap_replicate(
     fit: Fit, clusters: Clusters | None, statistic: Any, _: int, rng: np.random.Generator
 ) -> Any:
@@ -170,7 +164,7 @@ def _bootstrap_replicate(
     else:
         problem = reweighted(problem, clusters.resampled(problem.sample.units.frequency, rng))
     again = refit(fit, problem, fit.estimate.point, n_starts=1, aligned=True)
-    return _statistic(again, statistic).to_numpy() if again.converged else None
+    return statistic_of(again, statistic).to_numpy() if again.converged else None
 
 
 def bootstrap(
@@ -187,7 +181,7 @@ def bootstrap(
     check_choice("method", method, ["groups", "parametric"])
     if method == "groups" and fit.problem.sample.units.frequency.sum() < 2:
         raise ValueError("There is only one group to resample. Use method='parametric'.")
-    original = _statistic(fit, statistic)
+    original = statistic_of(fit, statistic)
     sample, cluster = fit.problem.sample, (fit.settings["cov_kwds"] or {}).get("groups")
     if method == "parametric" and cluster not in (None, sample.units.labels.name):
         raise ValueError(f"The model cannot simulate the dependence within {cluster!r}. Use method='groups'.")
@@ -212,12 +206,7 @@ def _boundary_reach(fit: Fit, statistic: Any) -> Array | None:
     if statistic is None or not fit.estimate.drift[: len(fit.problem.layout.coefficients)].any():
         return None
 
-    def at(point: Array) -> Array:
-        estimate = replace(
-            fit.estimate, point=point, flat=fit.estimate.flat[:, :0], drift=np.zeros_like(point)
-        )
-        return np.asarray(_statistic(Fit(fit.problem, estimate, fit.record), statistic), dtype=float)
-
+    at = as_function(fit, statistic)
     here = at(fit.estimate.point)
     with np.errstate(invalid="ignore"):
         return np.where(

@@ -103,6 +103,8 @@ absorbing : state or list, optional
     The states that are never left.
 forbidden : list of tuple, optional
     The ``(from, to)`` moves of probability zero.
+moves : list of tuple, optional
+    The permitted ``(from, to)`` moves, in place of ``forbidden``. A state with no way out absorbs.
 exact : state, list or False, optional
     The absorbing states whose time of entry is known, as with dated deaths. It must be given if
     somebody enters one right after a missed step.

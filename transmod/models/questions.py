@@ -1,5 +1,6 @@
 """The part of the results that says what the chain implies."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,11 @@ import pandas as pd
 
 from transmod.core.fit import Fit
 from transmod.models.arguments import At, Contrast, Seed, Whole, data_or_exog, public
+from transmod.quantities.durations import life_expectancy, time_in_state
 from transmod.quantities.empirical import observed_occupancy
 from transmod.quantities.forecast import forecast
-from transmod.quantities.horizon import check_horizon, occupancy, time_in_state
-from transmod.quantities.long_run import absorption, first_passage, sojourn, stationary
+from transmod.quantities.horizon import check_horizon, first_passage_probs, occupancy
+from transmod.quantities.long_run import absorption, first_passage, periodic_law, sojourn, stationary
 from transmod.quantities.margins import get_margeff
 from transmod.quantities.matrices import initial_probs, transition_matrix, transition_probs
 from transmod.quantities.predictions import group_loglikes, predict, prediction_table
@@ -113,12 +115,20 @@ class Questions:
         at: At = None,
         *,
         contrast: Contrast = None,
+        cycle: At = None,
         alpha: float = 0.05,
         method: str = "delta",
         n_sim: int = 1000,
         rng: Seed = None,
     ) -> Table:
         """The long-run share of time in each state, indexed by ``state``.
+
+        Parameters
+        ----------
+        cycle : mapping or DataFrame, optional
+            Covariates that repeat, such as ``{"hour": range(24)}``. The answer is then the periodically
+            stationary law, and a row is the law after the move that uses that value. If the values of the
+            first covariate are not distinct, the rows are labelled by ``step``.
 
         Returns
         -------
@@ -134,7 +144,10 @@ class Questions:
         >>> fit.stationary()["estimate"].round(2).tolist()
         [0.86, 0.14]
         """
-        return stationary(self._fit, at, contrast=contrast, intervals=Intervals(alpha, method, n_sim, rng))
+        intervals = Intervals(alpha, method, n_sim, rng)
+        if cycle is not None:
+            return periodic_law(self._fit, cycle, at, contrast=contrast, intervals=intervals)
+        return stationary(self._fit, at, contrast=contrast, intervals=intervals)
 
     @public
     def sojourn(
@@ -258,19 +271,34 @@ class Questions:
     @public
     def time_in_state(
         self,
-        horizon: Whole,
+        horizon: Whole | Sequence[int],
         start: Any = None,
         at: At = None,
         *,
         path: At = None,
         contrast: Contrast = None,
+        rewards: Any = None,
+        discount: float = 0.0,
+        elapsed: bool | Sequence[float] = False,
         alpha: float = 0.05,
         method: str = "delta",
         n_sim: int = 1000,
         rng: Seed = None,
     ) -> Table:
-        """The expected number of steps 1 to ``horizon`` spent in each state: ``occupancy`` summed over the
-        steps.
+        """The expected number of steps 1 to ``horizon`` spent in each state, which is ``occupancy`` summed.
+
+        Parameters
+        ----------
+        horizon : int or list of int
+            The number of steps. A list adds the index level ``horizon``.
+        rewards : mapping or list, optional
+            The value of one step in each state, such as a utility or a cost. A mapping gives 0 to the states
+            that it leaves out. Each row is then a state's value, and a last row is their ``total``.
+        discount : float
+            A rate for each step: step k is divided by ``(1 + discount) ** k``.
+        elapsed : bool or list of float
+            Whether to weight each step by the time since the one before it, as with uneven waves. That is in
+            the units of the time column, or for dates in days. A list gives those lengths itself.
 
         Returns
         -------
@@ -288,6 +316,96 @@ class Questions:
         """
         return time_in_state(
             self._fit,
+            horizon,
+            start,
+            at,
+            path=path,
+            contrast=contrast,
+            rewards=rewards,
+            discount=discount,
+            elapsed=elapsed,
+            intervals=Intervals(alpha, method, n_sim, rng),
+        )
+
+    @public
+    def life_expectancy(
+        self,
+        age: float | Sequence[float],
+        to_age: float = 110,
+        column: str = "age",
+        *,
+        start: Any = None,
+        at: At = None,
+        contrast: Contrast = None,
+        alpha: float = 0.05,
+        method: str = "delta",
+        n_sim: int = 1000,
+        rng: Seed = None,
+    ) -> Table:
+        """The expected years in each living state, and their ``total``, indexed by ``from`` and ``state``.
+
+        A move counts half a step to each side. Other covariates are as in ``occupancy``.
+
+        Parameters
+        ----------
+        age : float or list of float
+            The exact age at the start. A list adds an index level, which makes a life table.
+        to_age : float
+            The age at which counting stops.
+        column : str
+            The current age in the data, which must advance with the steps. The answer is in its units.
+        start : state, tuple or law, optional
+            By default, each living state in turn. A law, such as the prevalence at that age, gives one
+            answer under ``from="start"``, and is taken as known.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``estimate``, ``se``, ``lower`` and ``upper``, and for a contrast ``pvalue``.
+        """
+        return life_expectancy(
+            self._fit,
+            age,
+            to_age,
+            column,
+            start=start,
+            at=at,
+            contrast=contrast,
+            intervals=Intervals(alpha, method, n_sim, rng),
+        )
+
+    @public
+    def first_passage_probs(
+        self,
+        to: Any,
+        horizon: Whole,
+        start: Any = None,
+        at: At = None,
+        *,
+        path: At = None,
+        contrast: Contrast = None,
+        alpha: float = 0.05,
+        method: str = "delta",
+        n_sim: int = 1000,
+        rng: Seed = None,
+    ) -> Table:
+        """The probability of ever having been in a state, by each of the steps 1 to ``horizon``.
+
+        A start in that state counts. The start and the covariates are as in ``occupancy``.
+
+        Parameters
+        ----------
+        to : state or list
+            The states to reach.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``estimate``, ``se``, ``lower`` and ``upper``, and for a contrast ``pvalue``.
+        """
+        return first_passage_probs(
+            self._fit,
+            to,
             check_horizon("horizon", horizon),
             start,
             at,

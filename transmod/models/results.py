@@ -16,6 +16,9 @@ from transmod.models.statsmodels_bases import LikelihoodResultsWrapper
 from transmod.models.unsupported import missing_attribute
 from transmod.output.report import Summary, Summary2
 from transmod.output.summary import summary, summary2
+from transmod.quantities.delta import delta
+from transmod.quantities.table import Table
+from transmod.quantities.uncertainty import Intervals
 from transmod.storage.state import fit_state
 
 
@@ -127,6 +130,47 @@ class PanelResults(Questions, Hypotheses, Figures, Estimates):
             It prints as text, and has ``as_html`` and ``as_latex``.
         """
         return summary2(self._fit, alpha, title, yname=yname, xname=xname, float_format=float_format)
+
+    @public
+    def delta(
+        self,
+        statistic: Callable[[Any], Any],
+        *,
+        log: bool = False,
+        alpha: float = 0.05,
+        method: str = "delta",
+        n_sim: int = 1000,
+        rng: Seed = None,
+    ) -> Table:
+        """Delta-method errors and intervals for any smooth function of the fit.
+
+        Only the parameters vary. What the statistic reads from the data, such as observed shares or the
+        covariates that answers average over, is taken as known; ``bootstrap`` varies that too.
+
+        Parameters
+        ----------
+        statistic : callable
+            Takes results and returns a number, a vector or mapping of numbers, or a table of estimates.
+        log : bool
+            Whether to build the intervals on the log scale, which suits a ratio.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``estimate``, ``se``, ``lower`` and ``upper``. A number gives one row.
+
+        Examples
+        --------
+        >>> import transmod as tm
+        >>> fit = tm.MarkovLogit.from_counts([[80, 20], [40, 60]]).fit()
+        >>> def risk_ratio(results):
+        ...     matrix = results.transition_matrix()
+        ...     return matrix.loc[1, 1] / matrix.loc[0, 1]
+        >>> fit.delta(risk_ratio, log=True).round(2).iloc[0].tolist()
+        [3.0, 0.65, 1.96, 4.58]
+        """
+        of_fit = partial(_of_public_results, statistic, type(self.model))
+        return delta(self._fit, of_fit, log, Intervals(alpha, method, n_sim, rng))
 
     @public
     def bootstrap(

@@ -74,8 +74,8 @@ def check_moves(space: StateSpace, name: str, panel: Panel, codes: Array) -> Non
         at, labels = int(np.argmax(wrong)), [*space.labels, *space.censored]
         raise ValueError(
             f"{name!r} moves from {labels[pairs[0][at]]!r} to {labels[pairs[1][at]]!r} at "
-            f"{panel.describe(rows[at + 1])}, which absorbing= or forbidden= rules out ({wrong.sum():,} such "
-            "moves in all). Correct the data, or permit the move."
+            f"{panel.describe(rows[at + 1])}, which absorbing=, forbidden= or moves= rules out "
+            f"({wrong.sum():,} such moves in all). Correct the data, or permit the move."
         )
 
 

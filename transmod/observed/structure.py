@@ -125,7 +125,7 @@ class ObservedStructure(Structure):
             )
         needs_origin = any(
             options[name] is not None and len(as_list(options[name]))
-            for name in ("absorbing", "forbidden", "censored")
+            for name in ("absorbing", "forbidden", "moves", "censored")
         )
         needs_origin |= options["reference"] == "stay" or self.initial != "conditional" or conditioned
         held = (

@@ -11,6 +11,7 @@ from transmod.chain import summaries
 from transmod.core.fit import Fit
 from transmod.core.problem import Problem
 from transmod.data import columns
+from transmod.data.factors import Variable
 from transmod.quantities import chains, scenarios
 from transmod.quantities.chains import crossed, state_index
 from transmod.quantities.routes import Route
@@ -32,11 +33,13 @@ def over_steps(
     *,
     is_first: bool = False,
     stops: Array | None = None,
+    by_elapsed: bool = False,
 ) -> tuple[Array, OfParams]:
     """Average a function of the (node, row, start, history) laws at each step.
 
     ``start`` is (start, history) laws, by default the groups' own. If it ``is_first`` it is the groups' first
     state, which tells of their random effects. Whatever reaches the histories ``stops`` goes no further.
+    With ``by_elapsed`` each law is multiplied by the time that its step spans.
     """
     problem, space = fit.problem, fit.problem.space
     first_part = problem.first_part
@@ -54,9 +57,9 @@ def over_steps(
         and not scenarios.key_for(item, route.at)
     ]
     of_moves = [item for item in of_moves if item not in from_history]
-    rows = route.population(
-        [*of_moves, *of_start], 0 if of_start else 1, ["history"] if start is None and not is_drawn else []
-    )
+    of_time = [Variable(problem.options["time"])] if by_elapsed else []
+    extras = ["history"] if start is None and not is_drawn else []
+    rows = route.population([*of_moves, *of_start, *of_time], 0 if of_start or of_time else 1, extras)
     if start is not None and (from_history or informs):
         rows = _with_each_start(rows, start[0])
     nodes, weights = scenarios.prior_nodes(
@@ -76,6 +79,8 @@ def over_steps(
             np.eye(len(space.histories))[some.extras["history"], None] if "history" in some.extras else start
         )
 
+        spans = route.spans(some, horizon) if by_elapsed else None
+
         def of_params(params: Array) -> Array:
             tables = probs(params)
             tables = np.ascontiguousarray(
@@ -89,7 +94,11 @@ def over_steps(
                 laws[0] = laws[0] * evidence / np.tensordot(weights, evidence, 1)
             for step in range(horizon):
                 laws.append(summaries.advance(laws[-1], tables[min(step, n_tables - 1)]))
-            return summary(laws[1:])
+            if spans is None:
+                return summary(laws[1:])
+            return summary(
+                [at_step * span[:, None, None] for at_step, span in zip(laws[1:], spans, strict=True)]
+            )
 
         return of_params
 
@@ -154,6 +163,12 @@ def read_path(problem: Problem, path: Any, horizon: int, also: Container[str] = 
         raise ValueError(f"path must give each of its covariates one value for each of the {horizon} steps.")
     scenarios.check_keys(problem, {key: None for key in path if key not in also}, "path")
     return dict(path)
+
+
+def read_targets(problem: Problem, to: Any) -> Array:
+    """Mark the histories that end in a state, or in any of a list."""
+    states = to if isinstance(to, list | set) else [to]
+    return np.isin(problem.space.histories[:, -1], [problem.space.code(state, "to") for state in states])
 
 
 def read_start(problem: Problem, start: Any) -> Array | None:
@@ -236,33 +251,22 @@ def occupied(fit: Fit, route: Route, horizon: int, law: Array | None) -> Answer:
     return Answer(index, *over_steps(fit, route, horizon, law, summary, is_first=True), 0.0, 1.0)
 
 
-def time_in_state(
-    fit: Fit,
-    horizon: int,
-    start: Any = None,
-    at: Any = None,
-    *,
-    path: Any = None,
-    contrast: Any = None,
-    intervals: Intervals,
+def first_passage_probs(
+    fit: Fit, to: Any, horizon: int, start: Any, at: Any, *, path: Any, contrast: Any, intervals: Intervals
 ) -> Table:
-    """The expected number of steps 1 to ``horizon`` spent in each state: ``occupancy`` summed over the
-    steps."""
-    problem, law = fit.problem, read_start(fit.problem, start)
+    """The probability of having been in some states by each step."""
+    problem, law, targets = fit.problem, read_start(fit.problem, start), read_targets(fit.problem, to)
     path = read_path(problem, path, check_horizon("horizon", horizon))
 
     def summary(laws: list[Array]) -> Array:
-        return summaries.by_state(sum(laws[1:], laws[0])[:, :, 0], len(problem.space))
+        # Whatever begins in a target is stopped there, so it is what the first step lacks.
+        already = 1 - laws[0].sum(axis=-1) if law is None else law[0, targets].sum()
+        return np.asarray(already + np.cumsum(np.concatenate(laws, axis=2) @ targets, axis=-1))
 
-    return answer_at(
-        fit,
-        lambda one: Answer(
-            state_index(problem),
-            *over_steps(fit, Route(problem, one, path), horizon, law, summary, is_first=True),
-            0.0,
-            float(horizon),
-        ),
-        at,
-        contrast,
-        intervals,
-    )
+    def question(one: At) -> Answer:
+        found = over_steps(
+            fit, Route(problem, one, path), horizon, law, summary, is_first=True, stops=targets
+        )
+        return Answer(pd.RangeIndex(1, horizon + 1, name="step"), *found, 0.0, 1.0)
+
+    return answer_at(fit, question, at, contrast, intervals)

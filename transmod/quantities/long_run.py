@@ -1,20 +1,21 @@
 """Where a fitted chain settles, how long it stays, and where it ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from transmod.chain import summaries
 from transmod.core.fit import Fit
 from transmod.core.problem import Problem
 from transmod.data.factors import Variable
-from transmod.quantities import scenarios
+from transmod.quantities import chains, scenarios
 from transmod.quantities.chains import crossed, history_index, state_index
-from transmod.quantities.horizon import until_reached
+from transmod.quantities.horizon import check_horizon, read_targets, until_reached
 from transmod.quantities.matrices import known_histories, of_matrix
 from transmod.quantities.routes import Route, changing, course_of
-from transmod.quantities.scenarios import At, answer_at
+from transmod.quantities.scenarios import At, Population, answer_at
 from transmod.quantities.table import Table
 from transmod.quantities.uncertainty import Answer, Intervals, OfParams
 from transmod.support.arrays import Array
@@ -29,7 +30,7 @@ def _check_named(problem: Problem, at: At, what: str, variables: list[Variable])
         setting = ", ".join(f"{name!r}: value" for name in names)
         raise NoAnswerError(
             f"The chain changes with time, through {', '.join(map(repr, names))}, so it has no {what}. Use "
-            f"occupancy(), or name one matrix with at={{{setting}}}."
+            f"occupancy(), give stationary() a cycle=, or name one matrix with at={{{setting}}}."
         )
 
 
@@ -75,6 +76,68 @@ def stationary(fit: Fit, at: Any = None, *, contrast: Any = None, intervals: Int
     return answer_at(fit, question, at, contrast, intervals)
 
 
+def periodic_law(fit: Fit, cycle: Any, at: Any, *, contrast: Any, intervals: Intervals) -> Table:
+    """The law that each place in a repeating cycle of covariates has in the long run."""
+    problem, space = fit.problem, fit.problem.space
+    cycle = dict(cycle.items()) if isinstance(cycle, pd.DataFrame) else cycle
+    shapes = {np.shape(values) for values in cycle.values()} if isinstance(cycle, Mapping) else set()
+    if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
+        raise ValueError("cycle takes each covariate's values over one period, such as {'hour': range(24)}.")
+    period = check_horizon("The length of cycle", shape[0])
+    cycle = {key: list(values) for key, values in cycle.items()}
+    scenarios.check_keys(problem, cycle, "cycle")
+    variables = scenarios.covariates(problem, ["transition"])
+    keys = {item: key for item in variables if (key := scenarios.key_for(item, cycle)) is not None}
+    name, labels = next(iter(cycle.items()))
+    places = (
+        pd.Index(labels, name=name)
+        if len(set(labels)) == period
+        else pd.RangeIndex(1, period + 1, name="step")
+    )
+    nodes, weights = scenarios.prior_nodes(problem, ["transition"])
+
+    def question(one: At) -> Answer:
+        if both := set(one) & set(cycle):
+            raise ValueError(f"{both.pop()!r} is set by cycle=, so at and contrast cannot name it.")
+        setting = {**one, **{key: values[0] for key, values in cycle.items()}}
+        _check_named(problem, setting, "periodic law", changing(problem))
+        known = known_histories(fit, setting)
+
+        def prepare(some: Population) -> OfParams:
+            values = dict(some.take(np.tile(np.arange(len(some)), period)).values)
+            for item, key in keys.items():
+                place = (np.arange(period) - (item.steps if key == item.column else 0)) % period
+                values[item] = scenarios.as_column(problem, item, cycle[key]).take(
+                    np.repeat(place, len(some))
+                )
+            probs = chains.transitions(problem, values, period * len(some), nodes)
+
+            def of_params(params: Array) -> Array:
+                tables = probs(params)
+                tables = tables.reshape(len(tables), period, len(some), *tables.shape[2:]).swapaxes(0, 1)
+                whole_cycle = np.diag(known.astype(float))
+                for table in tables:
+                    whole_cycle = summaries.advance(whole_cycle, table)
+                laws = [summaries.stationary(whole_cycle, known)[:, :, None]]
+                for table in tables:
+                    laws.append(summaries.advance(laws[-1], table))
+                by_place = summaries.by_state(np.concatenate(laws[1:], axis=2), len(space))
+                return by_place.reshape(*by_place.shape[:2], -1)
+
+            return of_params
+
+        rows = scenarios.population(problem, [item for item in variables if item not in keys], one, "first")
+        cost = len(space.histories) * (period * len(space) + len(space.histories))
+        return Answer(
+            crossed(places, state_index(problem)),
+            *scenarios.average(fit, rows, weights, prepare, cost),
+            0.0,
+            1.0,
+        )
+
+    return answer_at(fit, question, at, contrast, intervals)
+
+
 def sojourn(fit: Fit, at: Any = None, *, contrast: Any = None, intervals: Intervals) -> Table:
     """The expected number of steps in one stay, indexed by ``state``."""
 
@@ -89,11 +152,8 @@ def sojourn(fit: Fit, at: Any = None, *, contrast: Any = None, intervals: Interv
 def first_passage(fit: Fit, to: Any, at: Any = None, *, contrast: Any = None, intervals: Intervals) -> Table:
     """The expected steps until the chain first reaches a state, or any of a list, indexed by the other
     states."""
-    problem, space = fit.problem, fit.problem.space
-    targets = np.isin(
-        space.histories[:, -1],
-        [space.code(state, "to") for state in (to if isinstance(to, list | set) else [to])],
-    )
+    problem = fit.problem
+    targets = read_targets(problem, to)
 
     def question(one: At) -> Answer:
         sources = known_histories(fit, one) & ~targets

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from transmod.core.problem import Problem
 from transmod.data import columns
@@ -82,6 +83,18 @@ class Route:
         """Each variable at every (step, row)."""
         which, step = np.tile(np.arange(len(rows)), len(steps)), np.repeat(np.array(steps), len(rows))
         return {variable: self._routed(variable, rows, which, step) for variable in variables}
+
+    def spans(self, rows: Population, n_steps: int) -> Array:
+        """The (step, row) time that each move takes: in the units of the time column, or for dates in
+        days."""
+        variable = Variable(str(self.time))
+        times = self.values([variable], rows, range(n_steps + 1))[variable]
+        if isinstance(times.dtype, pd.PeriodDtype):
+            times = times.to_timestamp()
+        if times.dtype.kind not in "iufmM":
+            raise ValueError(f"Column {self.time!r} holds labels, so give elapsed= the length of each step.")
+        unit = pd.Timedelta(days=1).value if times.dtype.kind in "mM" else 1
+        return np.diff(as_numbers(times).reshape(n_steps + 1, len(rows)), axis=0) / unit
 
     def _routed(self, variable: Variable, rows: Population, which: Array, step: Array) -> Column:
         key = key_for(variable, self.path)
