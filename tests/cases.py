@@ -110,6 +110,13 @@ BUILDERS = {
         known_states="seen",
         transition="~ drug",
     ),
+    "hidden named": lambda: hidden(
+        "x ~ 1",
+        _two(),
+        states=["calm", "busy"],
+        initial={"calm": 0.6, "busy": 0.4},
+        by_move={("calm", "busy"): "~ drug"},
+    ),
     "hidden random": lambda: hidden(
         "x ~ 1", _two(sd=1.2, n_groups=30, n_steps=40), transition="~ drug + (1 | id)", initial="stationary"
     ),

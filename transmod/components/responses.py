@@ -97,12 +97,12 @@ class Response:
     def columns(self, scope: Scope) -> list[str]:
         return [item.column for code in self.codes for item in Factor(code, scope).variables]
 
-    def parts(self, n_states: int) -> list[Part]:
+    def parts(self, states: list[Any]) -> list[Part]:
         family, unmatched = self.family, set(self.family.shared)
         parts = []
         for parameter, (name, design) in zip(family.parameters, self.designs.items(), strict=True):
-            equations = [f"{name}[{state}]" for state in range(n_states)]
-            free = dict(zip(equations, family.free(parameter, n_states), strict=True))
+            equations = [f"{name}[{state}]" for state in states]
+            free = dict(zip(equations, family.free(parameter, len(states)), strict=True))
             ties: dict[str, str] = {}
             for entry in family.shared:
                 owner, _, term = entry.partition(":")

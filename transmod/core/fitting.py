@@ -30,6 +30,15 @@ def separation_note(problem: Problem, estimate: Estimate) -> str | None:
     return None
 
 
+@singledispatch
+def symmetric_variant(problem: Problem) -> Problem | None:
+    """The model without the terms that alone tell its states apart, if there are such.
+
+    Its sorted states are the ones that those terms name. Otherwise the terms would go to whichever suit them.
+    """
+    return None
+
+
 def fix_problem(problem: Problem, given: Any, n_quad: int | None) -> Fit:
     with np.errstate(all="ignore"):
         point = read_params(problem, given, exact=True)
@@ -79,6 +88,9 @@ def fit_problem(problem: Problem, given: Any, settings: Settings, constraints: C
         start = None if given is None else read_params(problem, given, exact=False)
         if constraints is not None and problem.states_can_swap and len(problem.space) > 1:
             start, settings = _with_reference(problem, start, settings)
+        elif (symmetric := symmetric_variant(problem)) is not None:
+            start = _start_from(symmetric, problem, settings) if start is None else start
+            settings = replace(settings, reference=problem.working(start))
         estimate, scores, publish = search(problem, coordinates, start, settings)
         scale = problem.sample.weights.scale
         if clusters is None:
@@ -109,6 +121,13 @@ def fit_problem(problem: Problem, given: Any, settings: Settings, constraints: C
         "n_clusters": None if clusters is None else columns.plain(clusters.multiplicity.sum()),
     }
     return Fit(problem, estimate, record)
+
+
+def _start_from(smaller: Problem, problem: Problem, settings: Settings) -> Array:
+    """The parameters of a fit of the smaller model, with zero for those that it lacks."""
+    found = fit_problem(smaller, None, replace(settings, warn=False, progress=False), None)
+    by_name = dict(zip(smaller.layout.names, found.estimate.pulled_back, strict=True))
+    return np.array([by_name.get(name, 0.0) for name in problem.layout.names])
 
 
 def _with_reference(

@@ -164,6 +164,21 @@ class FirstLaw:
 
 
 @dataclass
+class FixedFirstLaw(FirstLaw):
+    """The same given probabilities for every track."""
+
+    probs: Array
+    n_patterns: int = 1
+
+    def take(self, patterns: Array, group: Array) -> FirstLaw:
+        return replace(self, n_patterns=len(patterns))
+
+    def first(self, w: Array, shift: Shift | None, n_derivatives: int) -> First:
+        probs = np.repeat(self.probs[:, None, None], self.n_patterns, axis=2)
+        return First(probs, np.empty((self.n_histories, 0, 1, self.n_patterns)), np.empty(0, dtype=np.int64))
+
+
+@dataclass
 class FreeFirstLaw(FirstLaw):
     """A multinomial logit. ``histories`` is the history that each of its categories stands for."""
 

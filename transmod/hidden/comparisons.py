@@ -1,8 +1,11 @@
 """The variants of a hidden chain that tests compare, and which pairs can be compared."""
 
+import numpy as np
+
 from transmod.components.states import as_list
 from transmod.core.variants import respecified
 from transmod.data.formula import Formula, parse
+from transmod.hidden.by_move import move_formulas
 from transmod.hidden.problem import HiddenProblem
 from transmod.inference.nesting import check_same_form, check_same_rows, first_law_varies
 from transmod.inference.null import intercept_only, without_covariates
@@ -11,6 +14,7 @@ from transmod.inference.order import (
     of_order,
     orders_to_test,
     transition_formula,
+    variables_in,
     with_transitions,
 )
 from transmod.support.errors import NotNested
@@ -29,6 +33,8 @@ def _check_same_form(full: HiddenProblem, restricted: HiddenProblem) -> None:
             "The fits have different numbers of states, for which the chi-squared law fails. Use "
             "test_states()."
         )
+    if not np.array_equal(np.asarray(full.given_first), np.asarray(restricted.given_first)):
+        raise NotNested("The fits do not fix the same law of the first state. Give both the same initial=.")
     for one, other in zip(full.responses, restricted.responses, strict=True):
         if type(one.family) is not type(other.family) or one.family.options().get(
             "allowed"
@@ -53,7 +59,9 @@ def _orders_to_test(problem: HiddenProblem, max_order: int | None) -> range:
     top = min(problem.order + 1, 2) if max_order is None else max_order
     if top > 2:
         raise ValueError("A hidden chain has order 0, 1 or 2, so max_order is at most 2.")
-    lowest = 1 if problem.link.restricted else 0  # A mixture cannot forbid a move.
+    # A mixture has no moves to forbid or to give terms, and its first state is like any other.
+    has_moves = problem.link.restricted or problem.options["by_move"] or problem.given_first is not None
+    lowest = 1 if has_moves else 0
     return range(lowest, top + 1)
 
 
@@ -69,6 +77,9 @@ def _of_order(problem: HiddenProblem, order: int, depth: int, saturated: bool) -
 
 @transition_formula.register
 def _transition_formula(problem: HiddenProblem) -> Formula:
+    own = (term for formula in move_formulas(problem.options["by_move"]).values() for term in formula.terms)
+    if any(item.column == problem.options["time"] for term in own for item in variables_in(problem, term)):
+        raise ValueError("by_move has a term in time. Fit the model without it, and use compare_lr_test().")
     return parse(problem.options["transition"])
 
 
@@ -90,5 +101,6 @@ def _without_covariates(problem: HiddenProblem) -> HiddenProblem:
         [intercept_only(text) for text in as_list(problem.formula)],
         initial=intercept_only(problem.options["initial"]),
         transition=intercept_only(problem.options["transition"]),
+        by_move=None,
         family=[item.family.with_intercepts_only() for item in problem.responses],
     )

@@ -53,7 +53,10 @@ def _as_states(problem: HiddenProblem, pieces: list[tuple[Array, Array]]) -> Arr
     return states[:-1]
 
 
-def _nullable(states: Array) -> Any:
+def _labelled(problem: HiddenProblem, states: Array) -> Any:
+    """Named states as a Categorical, and numbered ones as integers. A row without a state is missing."""
+    if problem.options["states"] is not None:
+        return pd.Categorical.from_codes(states, problem.states)
     return pd.arrays.IntegerArray(states, states < 0) if states.min() < 0 else states
 
 
@@ -63,7 +66,9 @@ def decode(fit: Fit, data: Any = None) -> pd.Series:
     effects."""
     problem = on_data(hidden_problem(fit), data)
     return pd.Series(
-        _nullable(_decoded(problem, fit.estimate.point)), problem.sample.panel.frame.index, name="state"
+        _labelled(problem, _decoded(problem, fit.estimate.point)),
+        problem.sample.panel.frame.index,
+        name="state",
     )
 
 
@@ -120,8 +125,8 @@ def sample_states(fit: Fit, data: Any = None, *, n_draws: int = 1, rng: Any = No
             sample_paths(tracks.prepare(w, shift, 0).chain, rng.random(paths.shape), paths)
             pieces.append((tracks.rows, paths.T))
     states = _as_states(problem, pieces)
-    table = pd.DataFrame(states, problem.sample.panel.frame.index).rename_axis(columns="draw")
-    return table if states.min() >= 0 else table.astype("Int64").mask(states < 0)
+    table = pd.DataFrame({draw: _labelled(problem, column) for draw, column in enumerate(states.T)})
+    return table.set_axis(problem.sample.panel.frame.index).rename_axis(columns="draw")
 
 
 def entropy(problem: HiddenProblem, params: Array) -> float:

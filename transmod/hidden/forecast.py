@@ -36,7 +36,9 @@ def _forecast_table(
 
 
 def _exact(problem: HiddenProblem, params: Array, rows: Array, steps: int, alpha: float) -> dict[Any, Array]:
-    table: dict[Any, Array] = dict(enumerate(filtering.state_probs(problem, params, "predicted")[rows].T))
+    table: dict[Any, Array] = dict(
+        zip(problem.states, filtering.state_probs(problem, params, "predicted")[rows].T, strict=True)
+    )
     means, wanted = (
         iter(predicted(problem, params)[rows].T),
         np.zeros(len(problem.sample.panel), dtype=bool),
@@ -137,7 +139,9 @@ def _simulated(
         def by_draw(values: Array) -> Array:
             return values.reshape(-1, n_draws, steps).swapaxes(0, 1).reshape(n_draws, -1)
 
-        piece: dict[Any, Array] = {state: by_draw(states == state).mean(axis=0) for state in problem.states}
+        piece: dict[Any, Array] = {
+            state: by_draw(states == code).mean(axis=0) for code, state in enumerate(problem.states)
+        }
         for response, table in zip(problem.responses, drawn, strict=True):
             shows = by_draw(~problem.silent(response)[states])
             for column, name in enumerate(prediction_columns(response)):

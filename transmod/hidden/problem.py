@@ -35,6 +35,17 @@ class HiddenProblem(HiddenStructure, Problem):
         sample, self.rows = read_rows(self, panel)
         return sample
 
+    def _choose_coefficients(self) -> None:
+        super()._choose_coefficients()
+        # The moves share one design, so a term of one move could be dropped for being aliased with another's.
+        part, own = self.parts[0], self._terms_by_move()
+        for name, column in part.labelled("fixed").items():
+            if name in self.learned["omitted"] and part.design.learned["terms"][column] in own:
+                raise ValueError(
+                    f"{name} is a linear function of other terms in transition= and by_move. Where moves "
+                    "have the same covariate, spell it in the same way."
+                )
+
     @cached_property
     def sources(self) -> Sequence[Tracks]:
         return [hidden_tracks(self, self.rows)]
@@ -132,7 +143,7 @@ class HiddenProblem(HiddenStructure, Problem):
             )
             for history in np.flatnonzero(like.space.possible)
         }
-        if "initial" in self.designs or self.order == 0:
+        if self.given_first is None and ("initial" in self.designs or self.order == 0):
             part = "transition" if self.starts_from_matrix else "initial"
             views["initial"] = View.of_first_state(
                 self.bases[part].rows,

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from transmod.components.given_probabilities import FLOOR, initial_logits, transition_rows
+from transmod.core.fitting import symmetric_variant
 from transmod.core.parameters import natural_start
 from transmod.core.search import check_same_states, maximise, other_starts
 from transmod.core.settings import Settings
+from transmod.core.variants import respecified
 from transmod.estimation.anchors import independent_columns
 from transmod.estimation.coordinates import Coordinates
 from transmod.estimation.optimise import Optimum
@@ -21,11 +23,15 @@ from transmod.support.errors import FitError
 from transmod.support.tolerances import COLLINEAR, NEGLIGIBLE, REPRODUCED
 
 SWAPPED = (
-    "Under these constraints the hidden states change places. Their names mean the sorted states of the "
-    "unconstrained fit, so check which state each constraint should name."
+    "Under these constraints, or by_move, the hidden states change places. Their names mean the sorted "
+    "states of the unconstrained fit, so check which state each constraint should name."
 )
 _LEAST_START = 1e-6
 """What a given probability of zero starts from, so that it can still move."""
+
+
+def _estimates_first_law(problem: HiddenProblem) -> bool:
+    return "initial" in problem.designs and problem.given_first is None
 
 
 def _chain_coefficients(problem: HiddenProblem, w: Array, matrix: Array | None, first: Array | None) -> None:
@@ -34,7 +40,7 @@ def _chain_coefficients(problem: HiddenProblem, w: Array, matrix: Array | None, 
         logs, (history, to) = np.log(np.maximum(matrix, FLOOR)), problem.moves.T
         at = history % len(matrix)
         w[problem.columns["transition"]] = (logs[at, to] - logs[at, problem.references[history]])[:, None]
-    if first is not None and "initial" in problem.designs:
+    if first is not None and _estimates_first_law(problem):
         w[problem.columns["initial"]] = first[:, None]
 
 
@@ -56,7 +62,12 @@ def _natural_start(problem: HiddenProblem, given: dict[str, Any], exact: bool) -
     names = [name for response in problem.responses for name in response.designs]
     check_options(
         given,
-        ["transition", *(["initial"] if "initial" in problem.designs else []), *names, *problem.layout.names],
+        [
+            "transition",
+            *(["initial"] if _estimates_first_law(problem) else []),
+            *names,
+            *problem.layout.names,
+        ],
     )
     w = (
         np.zeros(problem.n_working)
@@ -188,3 +199,8 @@ def _check_same_states(problem: HiddenProblem, reference: Array, w: Array) -> No
     (tracks,) = problem.sources
     if not same_states(tracks.occupancy(reference), tracks.occupancy(w)):
         raise FitError(SWAPPED)
+
+
+@symmetric_variant.register
+def _symmetric_variant(problem: HiddenProblem) -> HiddenProblem | None:
+    return respecified(problem, by_move=None) if problem.is_labelled and not problem.has_meaning else None

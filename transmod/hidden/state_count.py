@@ -94,7 +94,7 @@ def test_states(
     )
     fits = {}
     for size in range(1, max_states + 1):
-        candidate = respecified(problem, k_states=size)
+        candidate = respecified(problem, k_states=size, states=None)
         try:
             fits[size] = (
                 fit if size == problem.k_states else refit(fit, candidate, n_starts=None, progress=progress)

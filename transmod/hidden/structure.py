@@ -1,11 +1,13 @@
 """A hidden chain's states, responses and moves, and its laws at any covariates."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from transmod.chain.links import Multinomial
+from transmod.components.given_probabilities import probabilities
 from transmod.components.layout import Part, prefixed
 from transmod.components.responses import Response, as_family, find_categories, response_column
 from transmod.components.states import StateSpace, as_list
@@ -16,8 +18,9 @@ from transmod.data.design import Design
 from transmod.data.factors import Values, Variable
 from transmod.data.formula import Formula, parse
 from transmod.data.panel import Panel
-from transmod.estimation.laws import FirstLaw, FreeFirstLaw, StationaryFirstLaw
+from transmod.estimation.laws import FirstLaw, FixedFirstLaw, FreeFirstLaw, StationaryFirstLaw
 from transmod.families.base import Family
+from transmod.hidden.by_move import joined, move_formulas
 from transmod.support.arrays import Array
 from transmod.support.checks import check_choice, check_count, check_limit
 
@@ -29,8 +32,10 @@ class HiddenStructure(Structure):
     defaults: ClassVar[dict[str, Any]] = {
         **COMMON_OPTIONS,
         "k_states": 2,
+        "states": None,
         "family": "gaussian",
         "transition": "~ 1",
+        "by_move": None,
         "initial": "estimated",
         "order": 1,
         "known_states": None,
@@ -50,6 +55,8 @@ class HiddenStructure(Structure):
 
     @staticmethod
     def _initial(option: Any) -> Formula | None:
+        if isinstance(option, Mapping):  # A design with no equation on it.
+            return parse("~ 1")
         formula = initial_formula(option, ["estimated", "stationary", "conditional"])
         return parse("~ 1") if option == "conditional" else formula
 
@@ -61,15 +68,16 @@ class HiddenStructure(Structure):
             right_hand_side(name, text) for _, family in emissions for name, text in family.formulas.items()
         ]
         transition = right_hand_side("transition", spec.options["transition"])
+        others += move_formulas(spec.options["by_move"]).values()
         return [transition, *([initial] if initial else []), *(formula for formula, _ in emissions), *others]
 
     def _declare(self) -> None:
         options = self.options
-        self.k_states = size = check_count("k_states", options["k_states"])
-        check_limit("hidden states", size, "Use fewer.")
+        labels = self._labels()
+        self.k_states = size = len(labels)
         self.order = check_count("order", options["order"], 0)
         check_choice("order", self.order, [0, 1, 2])
-        self.space = StateSpace.build(list(range(size)), max(self.order, 1), options)
+        self.space = StateSpace.build(labels, max(self.order, 1), options)
         self.link = Multinomial(self.space.permitted.T, None)
         if options["censored"] and options["known_states"] is None:
             raise ValueError("censored names labels of known_states=, so give that column too.")
@@ -81,13 +89,17 @@ class HiddenStructure(Structure):
             raise ValueError(
                 "The transition and initial formulas each need a term, such as the intercept in '~ 1'."
             )
-        self._design("transition", transition)
+        if self.order == 0 and (options["by_move"] or isinstance(options["initial"], Mapping)):
+            raise ValueError("A mixture (order=0) has no moves, so it takes no by_move or fixed initial law.")
+        self._design("transition", joined(transition, move_formulas(options["by_move"])))
+        self.given_first = self._read_first_law()
         self.starts_from_matrix = initial is None or (self.order == 0 and "~" not in options["initial"])
-        self.initial = (
-            "stationary"
-            if self.starts_from_matrix
-            else {"conditional": "estimated"}.get(options["initial"], options["initial"])
-        )
+        if self.starts_from_matrix:
+            self.initial = "stationary"
+        elif self.given_first is not None:
+            self.initial = "fixed"
+        else:
+            self.initial = "estimated" if options["initial"] == "conditional" else options["initial"]
         if initial and not self.starts_from_matrix:
             self._design("initial", initial)
         else:
@@ -115,8 +127,30 @@ class HiddenStructure(Structure):
         )
         self.deepest_lag = max(design.deepest_lag for design in self.designs.values())
 
+    def _labels(self) -> list[Any]:
+        size, names = check_count("k_states", self.options["k_states"]), self.options["states"]
+        check_limit("hidden states", size if names is None else len(as_list(names)), "Use fewer.")
+        if names is None:
+            return list(range(size))
+        labels = [columns.plain(name) for name in as_list(names)]
+        if isinstance(names, str | set) or not labels or len(set(map(str, labels))) < len(labels):
+            raise ValueError(f"states takes a list of distinct names, not {names!r}.")
+        if size not in (len(labels), self.defaults["k_states"]):
+            raise ValueError(f"states has {len(labels)} names, but k_states is {size}. Leave k_states out.")
+        return labels
+
+    def _read_first_law(self) -> Array | None:
+        """Each state's probability at the start of a track, if the caller has fixed it."""
+        if not isinstance(given := self.options["initial"], Mapping):
+            return None
+        by_code = {self.space.code(state, "initial"): share for state, share in given.items()}
+        shares = [by_code.get(code, 0) for code in range(self.k_states)]
+        return probabilities("initial", shares, [(self.k_states,)])
+
     def _check_responses(self) -> None:
         names = [name for response in self.responses for name in response.names]
+        if taken := set(names) & set(self.states):
+            raise ValueError(f"{taken.pop()!r} names both a state and a response. Rename the state.")
         if len(set(names)) < len(names):
             raise ValueError(f"Each response can have one formula, but they are {names}.")
         for response in self.responses:
@@ -179,30 +213,48 @@ class HiddenStructure(Structure):
         return numbers
 
     def _parts(self) -> list[Part]:
-        names = [
-            f"logit[{self.space.history_name(history) if self.order else ''}->{to}]"
+        space, labels = self.space, self.states
+        moves = {
+            f"logit[{space.history_name(history) if self.order else ''}->{labels[to]}]": (
+                history % self.k_states,
+                to,
+            )
             for history, to in self.moves
-        ]
-        owners = {
-            name: f"logit[{history % self.k_states}->{to}]"
-            for name, (history, to) in zip(names, self.moves, strict=True)
         }
+        has_term = self._terms_by_move()
         # So that test_order's fits are nested.
         tied = self.order == 2 and self.options.get("first_order_effects")
 
-        def label(equation: str, column: str, term: str, is_random: bool) -> str:
-            return prefixed(owners[equation] if is_random and tied else equation, column)
-
-        parts = [Part.build("transition", self.designs["transition"], names, label)]
-        if "initial" in self.designs:
-            parts.append(
-                Part.build(
-                    "initial",
-                    self.designs["initial"],
-                    [f"initial[{state}]" for state in range(1, self.k_states)],
-                )
+        def label(equation: str, column: str, term: str, is_random: bool) -> str | None:
+            origin, to = moves[equation]
+            if not is_random and term in has_term and (origin, to) not in has_term[term]:
+                return None
+            return prefixed(
+                f"logit[{labels[origin]}->{labels[to]}]" if is_random and tied else equation, column
             )
-        return [*parts, *(part for response in self.responses for part in response.parts(self.k_states))]
+
+        parts = [Part.build("transition", self.designs["transition"], list(moves), label)]
+        if "initial" in self.designs:
+            free = [f"initial[{state}]" for state in labels[1:]] if self.given_first is None else []
+            parts.append(Part.build("initial", self.designs["initial"], free))
+        return [*parts, *(part for response in self.responses for part in response.parts(labels))]
+
+    def _terms_by_move(self) -> dict[str, set[tuple[int, int]]]:
+        """For each term that is not common to all moves, the (from, to) codes of those that have it."""
+        common = set(map(frozenset, parse(self.options["transition"]).terms))
+        spelling = {frozenset(term): ":".join(term) for term in self.designs["transition"].formula.terms}
+        with_logit = {(history % self.k_states, to) for history, to in self.moves}
+        found: dict[str, set[tuple[int, int]]] = {}
+        for (origin, to), formula in move_formulas(self.options["by_move"]).items():
+            move = self.space.code(origin, "by_move"), self.space.code(to, "by_move")
+            if move not in with_logit:
+                raise ValueError(
+                    f"by_move names {(origin, to)!r}, which has no logit of its own: it is forbidden, or is "
+                    "what the other moves from that state are compared with."
+                )
+            for term in set(map(frozenset, filter(None, formula.terms))) - common:
+                found.setdefault(spelling[term], set()).add(move)
+        return found
 
     @cached_property
     def response_columns(self) -> list[str]:
@@ -215,6 +267,8 @@ class HiddenStructure(Structure):
         if self.order and self.starts_from_matrix:
             return StationaryFirstLaw(size, self.transition_law(design, columns))
         repeated = np.flatnonzero(self.space.histories[:, 0] == self.space.histories[:, -1])
+        if self.given_first is not None:
+            return FixedFirstLaw(size, np.bincount(repeated, self.given_first, size))
         return FreeFirstLaw.against_first(size, repeated, design, columns)
 
     def history_design(self, values: Values, n_rows: int) -> tuple[Array, Array]:
@@ -228,6 +282,7 @@ class HiddenStructure(Structure):
             for response in self.responses
             for name, text in response.family.formulas.items()
         }
+        own = [f"{a} -> {b} also {text}" for (a, b), text in (self.options["by_move"] or {}).items()]
         return {
             "Emissions": "; ".join(
                 [
@@ -235,16 +290,22 @@ class HiddenStructure(Structure):
                     *(f"{name} {text}" for name, text in others.items()),
                 ]
             ),
-            "Transitions": f"{self.options['transition']}, order {self.order}",
+            "Transitions": "; ".join([f"{self.options['transition']}, order {self.order}", *own]),
             "States": self.space.description(),
-            "First state": self.initial,
+            "First state": self.initial if self.given_first is None else f"fixed, {self.options['initial']}",
         }
 
     @property
     def is_labelled(self) -> bool:
         """Whether the options give the states a meaning, so that they cannot be exchanged."""
+        return self.has_meaning or bool(self.options["by_move"])
+
+    @property
+    def has_meaning(self) -> bool:
+        """The same, apart from ``by_move``, which names states without saying what they are."""
         masked = any(item.family.names_states for item in self.responses)
-        return self.link.restricted or masked or self.options["known_states"] is not None
+        is_shown = masked or self.options["known_states"] is not None
+        return self.link.restricted or is_shown or self.given_first is not None
 
     def followed(self, panel: Panel) -> Array:
         values, seen = self.values_in(panel), np.zeros(len(panel), dtype=bool)

@@ -19,12 +19,18 @@ from transmod.models.hidden_results import HMMPooledResults
 _OPTIONS = """
 k_states : int
     The number of states, 2 by default. They count from 0.
+states : list, optional
+    Names for the states, in place of ``k_states``. Unless other options tell the states apart, the first
+    name goes to the state with the lowest mean.
 family : str, Family or list
     One for each formula, or one for all. ``"gaussian"`` by default.
 transition : str
     The formula of every move's log odds against staying, such as ``"~ z + (1 | id)"``.
-initial : {"estimated", "stationary", "conditional"} or formula
-    The law of the first state. ``"conditional"`` estimates it too, and accepts the bias of treating a
+by_move : dict, optional
+    Terms for one move alone, on top of those in ``transition``, such as ``{("well", "ill"): "~ age"}``.
+initial : {"estimated", "stationary", "conditional"}, formula or dict
+    The law of the first state, which a dict such as ``{"well": 1}`` fixes.
+    ``"conditional"`` estimates it too, and accepts the bias of treating a
     first response that is only a lag as unrelated to the random effects.
 order : {0, 1, 2}
     Of the hidden chain. Order 0 is a mixture, whose first rows have their own law only if ``initial`` is
@@ -94,9 +100,11 @@ class HMMPooled(PanelModel[HMMPooledResults]):
         step: Any = None,
         tolerance: Any = None,
         k_states: int = 2,
+        states: Sequence[Any] | None = None,
         family: Any = "gaussian",
         transition: str = "~ 1",
-        initial: str = "estimated",
+        by_move: Mapping[tuple[Any, Any], str] | None = None,
+        initial: str | Mapping[Any, float] = "estimated",
         order: int = 1,
         known_states: Any = None,
         absorbing: Any = None,
@@ -145,9 +153,11 @@ class HMMPooled(PanelModel[HMMPooledResults]):
         step: Any = None,
         tolerance: Any = None,
         k_states: int = 2,
+        states: Sequence[Any] | None = None,
         family: Any = "gaussian",
         transition: str = "~ 1",
-        initial: str = "estimated",
+        by_move: Mapping[tuple[Any, Any], str] | None = None,
+        initial: str | Mapping[Any, float] = "estimated",
         order: int = 1,
         known_states: Any = None,
         absorbing: Any = None,
