@@ -1,6 +1,7 @@
 """Markov transition models and hidden Markov models for panel data, built on statsmodels."""
 
 from transmod import datasets, families
+from transmod.data.movement import steps_and_angles
 from transmod.data.reshape import wide_to_long
 from transmod.models.hidden_results import HMMPooledResults
 from transmod.models.hmm import HMMPooled
@@ -23,5 +24,6 @@ __all__ = [
     "datasets",
     "families",
     "load",
+    "steps_and_angles",
     "wide_to_long",
 ]
