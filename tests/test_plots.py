@@ -9,8 +9,9 @@ from matplotlib import pyplot
 from matplotlib.colors import to_hex
 from numpy.testing import assert_allclose
 
+import transmod as tm
 from tests.cases import BUILDERS, data_of, fitted
-from tests.panels import ILLNESS, THREE, markov, panel
+from tests.panels import ILLNESS, THREE, hidden, markov, panel
 
 
 @pytest.mark.parametrize("name", BUILDERS)
@@ -85,3 +86,24 @@ def test_a_missing_matplotlib_is_explained(monkeypatch):
         for plot in (result.plot_diagram, result.plot_diagnostics, result.plot_sequences):
             with pytest.raises(ImportError, match=r"transmod\[plot\]"):
                 plot()
+
+
+def test_a_segment_of_the_map_has_the_state_of_the_row_that_starts_it(tmp_path):
+    data = panel(n_groups=30).assign(east=lambda d: 10.0 * d["id"] + d["t"], north=lambda d: d["t"] ** 2)
+    data["x"] = data["z"] + 50 * data["t"].isin([1, 2, 6])
+    data["north"] = data["north"].mask(data["t"] == 7)
+    result = hidden("x ~ 1", data[data["t"] != 3].sample(frac=1, random_state=0)).fit()
+    (axes,) = result.plot_decoded(2, x="east", y="north").axes
+    (track,) = axes.collections
+    assert_allclose(
+        track.get_segments(),
+        [[(20, 0), (21, 1)], [(21, 1), (22, 4)], [(24, 16), (25, 25)], [(25, 25), (26, 36)]],
+    )
+    low, high = (to_hex(patch.get_facecolor()) for patch in axes.get_legend().get_patches())
+    assert [to_hex(colour) for colour in track.get_colors()] == [low, high, low, low]
+    assert axes.get_aspect() == 1
+    with pytest.raises(ValueError, match="both x= and y="):
+        result.plot_decoded(x="east")
+    result.save(tmp_path / "fit")
+    with pytest.raises(ValueError, match=r"no column 'east'.*saved fit"):
+        tm.load(tmp_path / "fit").plot_decoded(x="east", y="north")

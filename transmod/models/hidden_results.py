@@ -7,7 +7,7 @@ import pandas as pd
 from transmod.hidden.decoding import decode, sample_states, state_probs
 from transmod.hidden.densities import state_densities
 from transmod.hidden.emissions import emission_params
-from transmod.hidden.plots import plot_decoded, plot_densities
+from transmod.hidden.plots import plot_decoded, plot_densities, plot_track
 from transmod.hidden.predictions import pseudo_residuals
 from transmod.hidden.state_count import test_states
 from transmod.models.arguments import At, Contrast, Seed, public
@@ -179,20 +179,39 @@ class HMMPooledResults(PanelResults):
         )
 
     @public
-    def plot_decoded(self, groups: Any = None, response: str | None = None, *, ax: Any = None) -> "Figure":
-        """A response over time, coloured by the decoded state, in a panel for each of some groups.
+    def plot_decoded(
+        self,
+        groups: Any = None,
+        response: str | None = None,
+        *,
+        x: str | None = None,
+        y: str | None = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """A response over time, or a track on a map, coloured by the decoded state, in a panel for each of
+        some groups.
 
         Parameters
         ----------
         groups : label or list, optional
             Which groups. By default the first four, or with one ``ax`` the first.
+        x : str, optional
+            With ``y``, the columns of the fitted data that hold planar coordinates. They give a map with
+            equal aspect, on which a segment has the state of the row that starts it. No segment crosses a
+            missed step or a missing coordinate. A saved fit keeps only the columns that the model reads.
+        y : str, optional
+            The map's vertical coordinate.
 
         Returns
         -------
         Figure
             The matplotlib figure that was drawn in.
         """
-        return plot_decoded(self._fit, groups, response, ax=ax)
+        if x is None and y is None:
+            return plot_decoded(self._fit, groups, response, ax=ax)
+        if x is None or y is None or response is not None:
+            raise ValueError("A map needs both x= and y=, and takes no response=.")
+        return plot_track(self._fit, groups, x, y, ax=ax)
 
     @public
     def plot_densities(self, response: str | None = None, *, ax: Any = None) -> "Figure":

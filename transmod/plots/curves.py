@@ -11,7 +11,7 @@ import pandas as pd
 from transmod.core.fit import Fit
 from transmod.core.problem import Problem
 from transmod.data import columns
-from transmod.plots.style import colours, panels, state_legend, text, whole_ticks
+from transmod.plots.style import colours, panels, rightmost, state_legend, text, whole_ticks
 from transmod.quantities import scenarios
 from transmod.quantities.empirical import observed_occupancy
 from transmod.quantities.horizon import occupied
@@ -160,9 +160,8 @@ def plot_transition_probs(
         _curves(panel, x, {label: table[:, cells] for label, table in tables.items()}, name)
         panel.set_title(f"from {text(space.history_label(histories[row]))}", fontsize="medium")
     axes[0].set_ylabel("probability")
-    rightmost = max(axes, key=lambda one: round(one.get_position().x1, 3))
-    state_legend(rightmost, problem.states, "to")
-    _settings_legend(rightmost, list(tables))
+    state_legend(rightmost(axes), problem.states, "to")
+    _settings_legend(rightmost(axes), list(tables))
     return figure
 
 

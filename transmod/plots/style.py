@@ -77,5 +77,10 @@ def state_legend(ax: "Axes", states: Sequence[Any], title: str = "state") -> Non
     )
 
 
+def rightmost(axes: Sequence["Axes"]) -> "Axes":
+    """The first panel of the last column, beside which a legend covers no other."""
+    return max(axes, key=lambda one: round(one.get_position().x1, 3))
+
+
 def whole_ticks(ax: "Axes") -> None:
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
