@@ -107,3 +107,77 @@ def test_a_segment_of_the_map_has_the_state_of_the_row_that_starts_it(tmp_path):
     result.save(tmp_path / "fit")
     with pytest.raises(ValueError, match=r"no column 'east'.*saved fit"):
         tm.load(tmp_path / "fit").plot_decoded(x="east", y="north")
+
+
+def heights(lines):
+    return np.transpose([line.get_ydata() for line in lines])
+
+
+def test_each_arm_has_the_lines_and_points_of_its_own_groups():
+    data = panel(THREE, 120, effect=1).assign(w=lambda d: 1 + d["id"] % 5)
+    data["site"] = np.where(data["id"] % 3 == 0, "a", np.where(data["id"] < 100, "b", None))
+    result = markov("y ~ lag(y) + drug", data, freq_weights="w").fit()
+    matrices = np.array([result.transition_matrix({"drug": drug}) for drug in (0, 1)])
+    figure, table = result.plot_occupancy(by="site"), result.observed_occupancy(by="site")
+    for axes, (site, own) in zip(figure.axes, data.groupby("site"), strict=True):
+        shares = pd.crosstab(own["t"], own["y"], own["w"], aggfunc="sum", normalize="index")
+        first = own[own["t"] == 0]
+        laws = [np.linalg.matrix_power(matrices, step)[first["drug"], first["y"]] for step in range(1, 8)]
+        assert axes.get_title() == f"site = {site}"
+        assert_allclose(heights(axes.lines[::2]), np.average(laws, axis=1, weights=first["w"]))
+        assert_allclose(heights(axes.lines[1::2]), shares)
+        assert_allclose(table.loc[site], shares)
+
+
+def test_a_hidden_chains_arms_average_to_the_whole():
+    result = fitted("hidden")
+    arms = [heights(axes.lines[::2]) for axes in result.plot_occupancy(4, by="drug").axes]
+    assert_allclose(arms[1].ravel(), result.occupancy(4, at={"drug": 1})["estimate"])
+    assert_allclose(np.mean(arms, axis=0).ravel(), result.occupancy(4)["estimate"])
+
+
+@pytest.mark.parametrize(
+    "setting", [{"start": 1, "at": {"z": 0}}, {"path": {"z": [2, 0, -2]}}, {"at": {"z": 1, "drug": [0, 1]}}]
+)
+def test_a_supposed_population_has_lines_and_no_points(setting):
+    result = fitted("binary")
+    lines = [heights(axes.lines) for axes in result.plot_occupancy(3, **setting).axes]
+    assert_allclose(np.ravel(lines), result.occupancy(3, **setting)["estimate"])
+
+
+def test_stacked_areas_and_points_are_cumulative():
+    data = panel(THREE)
+    result = markov("y ~ lag(y)", data).fit()
+    (axes,) = result.plot_occupancy(stacked=True).axes
+    shares = pd.crosstab(data["t"], data["y"], normalize="index")
+    assert_allclose(heights(axes.lines), shares.cumsum(axis=1)[[0, 1]])
+    x, y = axes.collections[1].get_paths()[0].vertices.T
+    law = shares.loc[0] @ result.transition_matrix().to_numpy()
+    assert_allclose([y[x == 1].min(), y[x == 1].max()], [law[0], law[0] + law[1]])
+
+
+def test_the_axis_is_time_only_if_all_groups_start_together():
+    def axis(times, formula="y ~ lag(y)", **setting):
+        (axes,) = markov(formula, data.assign(t=times)).fit().plot_occupancy(2, **setting).axes
+        return axes.get_xlabel(), list(axes.lines[0].get_xdata())
+
+    data, months = panel(), pd.date_range("2024-01-01", periods=8, freq="MS")
+    assert axis(10 + 5 * data["t"]) == ("t", [15, 20])
+    assert axis(10 + 5 * data["t"], "y ~ lags(y, 2)") == ("t", [20, 25])
+    assert axis(months[data["t"]]) == axis(months.to_period()[data["t"]]) == ("t", list(months[1:3]))
+    assert axis(10 + data["t"] + data["drug"]) == ("steps since the start", [1, 2])
+    assert axis(10 + data["t"], "y ~ lag(y) + t", at={"t": 14}) == ("steps since the start", [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"by": "z"}, "'z' varies within a group"),
+        ({"by": "drugs"}, "Did you mean 'drug'"),
+        ({"by": "id"}, "100 panels"),
+        ({"by": "drug", "at": {"drug": 1}}, "cannot also set it"),
+    ],
+)
+def test_panels_that_would_mislead_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        fitted("binary").plot_occupancy(**options)

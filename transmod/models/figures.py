@@ -7,9 +7,10 @@ import pandas as pd
 
 from transmod.core.fit import Fit
 from transmod.models.arguments import At, Seed, public
-from transmod.plots.curves import plot_occupancy, plot_stationary, plot_transition_probs
+from transmod.plots.curves import plot_stationary, plot_transition_probs
 from transmod.plots.diagnostics import plot_acf, plot_diagnostics, plot_qq, plot_random_effects
 from transmod.plots.matrix import plot_diagram, plot_transition_matrix
+from transmod.plots.occupancy import plot_occupancy
 from transmod.plots.sequences import plot_sequences
 
 if TYPE_CHECKING:
@@ -100,22 +101,43 @@ class Figures(ABC):
         return plot_stationary(self._fit, covariate, values, at, ax=ax)
 
     @public
-    def plot_occupancy(self, horizon: int | None = None, *, ax: Any = None) -> "Figure":
+    def plot_occupancy(
+        self,
+        horizon: int | None = None,
+        start: Any = None,
+        at: At = None,
+        *,
+        path: At = None,
+        by: str | None = None,
+        stacked: bool = False,
+        ax: Any = None,
+    ) -> "Figure":
         """The fitted ``occupancy`` with 95% bands, and ``observed_occupancy`` as points.
 
-        Where a group has no row, it keeps its last covariates.
+        Where a group has no row, it keeps its last covariates. With ``start``, ``at`` or ``path`` the lines
+        are exactly those of ``occupancy``, and there are no points, since the data show another population.
+        The axis shows time if all groups start at the same number, date or period. Otherwise, and
+        where a step is a row, it shows steps.
 
         Parameters
         ----------
         horizon : int, optional
-            The number of steps. By default the follow-up that a tenth of the groups reach, up to 100.
+            The number of steps. By default the length of ``path``, or else the follow-up that a tenth of
+            the groups reach, up to 100.
+        at : mapping or DataFrame, optional
+            Covariate values, as in ``occupancy``. Each scenario gets a panel.
+        by : str, optional
+            A column that is constant in each group, such as the arm of a trial. Each level gets a panel,
+            whose lines and points come from its own groups. Groups with no value are left out.
+        stacked : bool
+            Whether to stack the shares as areas, without bands. The points are then cumulative too.
 
         Returns
         -------
         Figure
             The matplotlib figure that was drawn in.
         """
-        return plot_occupancy(self._fit, horizon, ax=ax)
+        return plot_occupancy(self._fit, horizon, start, at, path=path, by=by, stacked=stacked, ax=ax)
 
     @public
     def plot_sequences(self, *, sort: bool = True, ax: Any = None) -> "Figure":

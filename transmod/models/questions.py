@@ -297,7 +297,7 @@ class Questions:
         )
 
     @public
-    def observed_occupancy(self, horizon: int | None = None) -> pd.DataFrame:
+    def observed_occupancy(self, horizon: int | None = None, *, by: str | None = None) -> pd.DataFrame:
         """The share in each state that the data show, by steps since each group's start.
 
         It allows for dropout. It is the Aalen-Johansen estimate. With missed visits or hidden states it is
@@ -309,6 +309,9 @@ class Questions:
         ----------
         horizon : int, optional
             The number of steps. By default the follow-up that a tenth of the groups reach, up to 100.
+        by : str, optional
+            A column that is constant in each group, such as the arm of a trial. Each level gets its own
+            estimate, under an outer index level. Groups with no value are left out.
 
         Returns
         -------
@@ -320,7 +323,7 @@ class Questions:
         Aalen, O. O. and Johansen, S. (1978). An empirical transition matrix for non-homogeneous Markov
         chains based on censored observations. Scandinavian Journal of Statistics 5, 141-150.
         """
-        return observed_occupancy(self._fit, horizon)
+        return observed_occupancy(self._fit, horizon, by)
 
     @public
     def get_margeff(

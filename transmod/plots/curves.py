@@ -1,4 +1,4 @@
-"""Plots of a fitted chain's probabilities against a covariate, or over time."""
+"""Plots of a fitted chain's probabilities against a covariate."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,13 +11,11 @@ import pandas as pd
 from transmod.core.fit import Fit
 from transmod.core.problem import Problem
 from transmod.data import columns
-from transmod.plots.style import colours, panels, rightmost, state_legend, text, whole_ticks
+from transmod.plots.style import colours, panels, rightmost, state_legend, text
 from transmod.quantities import scenarios
-from transmod.quantities.empirical import observed_occupancy
-from transmod.quantities.horizon import occupied
 from transmod.quantities.long_run import stationary
 from transmod.quantities.matrices import transition_probs
-from transmod.quantities.routes import Route, changing
+from transmod.quantities.routes import changing
 from transmod.quantities.uncertainty import Intervals
 from transmod.support.arrays import Array
 from transmod.support.checks import check_choice
@@ -195,36 +193,4 @@ def plot_stationary(
         axes.set_title(text(f"Held at {', '.join(listed)}", 70), fontsize="small")
     state_legend(axes, problem.states)
     _settings_legend(axes, list(tables))
-    return figure
-
-
-def plot_occupancy(fit: Fit, horizon: int | None = None, *, ax: Any = None) -> "Figure":
-    """The fitted ``occupancy`` with 95% bands, and as points what was observed, by steps since each group's
-    start."""
-    problem = fit.problem
-    observed = observed_occupancy(fit, horizon).to_numpy()
-    n_steps, (figure, (axes,)) = len(observed) - 1, panels(ax)
-    try:
-        table = scenarios.answer_at(
-            fit,
-            lambda _: occupied(fit, Route(problem, {}, {}, fill_in=True), n_steps, None),
-            None,
-            None,
-            Intervals(),
-        )
-        fitted = table.to_numpy().reshape(n_steps, len(problem.space), -1)
-    except NoAnswerError as error:
-        fitted = np.full((n_steps, len(problem.space), 4), np.nan)
-        axes.set_title(text(f"No fitted lines. {error}", 80), fontsize="x-small")
-    steps = np.arange(n_steps + 1)
-    for state, colour in enumerate(colours(len(problem.space))):
-        axes.plot(steps[1:], fitted[:, state, 0], color=colour, marker="_" if n_steps == 1 else None, ms=20)
-        axes.fill_between(steps[1:], fitted[:, state, 2], fitted[:, state, 3], color=colour, alpha=0.2, lw=0)
-        seen = ~np.isnan(observed[:, state])
-        axes.plot(steps[seen], observed[seen, state], "o", color=colour, ms=4 if n_steps < 40 else 2)
-    axes.set(
-        xlabel="steps since the start", ylabel="share: observed (points), fitted (lines)", ylim=(0, None)
-    )
-    whole_ticks(axes)
-    state_legend(axes, problem.states)
     return figure

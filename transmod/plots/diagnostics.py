@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from transmod.core.fit import Fit
-from transmod.plots.curves import plot_occupancy
+from transmod.plots.occupancy import plot_occupancy
 from transmod.plots.sequences import plot_sequences
 from transmod.plots.style import panels, text, whole_ticks
 from transmod.quantities.effects import group_effects

@@ -1,18 +1,21 @@
 """The occupancy that the data show, to set beside the fitted one."""
 
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from transmod.components.sample import nesting
 from transmod.components.states import StateSpace
 from transmod.core.fit import Fit
 from transmod.core.problem import Problem
-from transmod.quantities.chains import state_index
+from transmod.data.columns import column_names, is_missing
+from transmod.quantities.chains import crossed, state_index
 from transmod.quantities.horizon import check_horizon
 from transmod.quantities.routes import changing
 from transmod.support.arrays import Array, changes
-from transmod.support.checks import check_limit
+from transmod.support.checks import check_limit, nearest
 from transmod.support.tolerances import NEGLIGIBLE, ROUNDING
 
 _MOST_ROUNDS = 500
@@ -59,23 +62,57 @@ def follow_up(problem: Problem) -> int:
     return int(np.clip(horizon, 1, 100))
 
 
-def observed_occupancy(fit: Fit, horizon: int | None) -> pd.DataFrame:
-    """(step, state) shares from step 0, NaN where nobody was seen."""
+def _group_weights(problem: Problem) -> Array:
+    """Where sampling weights vary within a group, it has its largest."""
+    weights, starts = problem.sample.weights, problem.sample.panel.starts
+    return weights.group * (1 if weights.row is None else np.maximum.reduceat(weights.row, starts[:-1]))
+
+
+def strata(problem: Problem, by: str) -> dict[Any, Array]:
+    """For each level of a column that is constant in each group, marks for its groups.
+
+    A group with no value is in no level, and a level needs a group that has a start and a weight.
+    """
+    panel = problem.sample.panel
+    if by not in column_names(panel.frame):
+        raise ValueError(
+            f"The fitted data have no column {by!r}. {nearest(by, column_names(panel.frame))} A saved fit "
+            "keeps only the columns that the model reads."
+        )
+    present = np.flatnonzero(~is_missing(panel.observed(by)))
+    codes, labels = nesting(panel, by, present, "by= needs one value for each whole group")
+    starting = panel.group[problem.averaged_rows("first")]
+    used = np.unique(codes[starting[_group_weights(problem)[starting] > 0]])
+    if used.max(initial=-1) < 0:
+        raise ValueError(f"Column {by!r} is missing for every group that the model uses.")
+    return {labels[code]: codes == code for code in used[used >= 0]}
+
+
+def observed_occupancy(fit: Fit, horizon: int | None, by: str | None = None) -> pd.DataFrame:
+    """A table of ``observed_shares``, with ``by`` under an outer index level."""
     problem = fit.problem
     horizon = follow_up(problem) if horizon is None else check_horizon("horizon", horizon)
-    sample, space, since = problem.sample, problem.space, steps_since_start(problem)
-    panel, weights = sample.panel, sample.weights.group[sample.panel.group]
-    if sample.weights.row is not None:
-        weights = weights * np.maximum.reduceat(sample.weights.row, panel.starts[:-1])[panel.group]
-    probs = shown_states(problem, fit.estimate.point)
-    rows = np.flatnonzero((since >= 0) & ~np.isnan(probs[:, 0]))
+    steps = pd.RangeIndex(horizon + 1, name="step")
+    if by is None:
+        return pd.DataFrame(observed_shares(fit, horizon), steps, state_index(problem))
+    levels = strata(problem, by)
+    shares = np.vstack([observed_shares(fit, horizon, members) for members in levels.values()])
+    index = crossed(pd.Index(list(levels), name=by, tupleize_cols=False), steps)
+    return pd.DataFrame(shares, index, state_index(problem))
+
+
+def observed_shares(fit: Fit, horizon: int, members: Array | None = None) -> Array:
+    """(step, state) shares from step 0 among all groups or the marked ones, NaN where nobody was seen."""
+    problem = fit.problem
+    panel, space, since = problem.sample.panel, problem.space, steps_since_start(problem)
+    weights, probs = _group_weights(problem)[panel.group], shown_states(problem, fit.estimate.point)
+    counted = (since >= 0) & ~np.isnan(probs[:, 0])
+    rows = np.flatnonzero(counted if members is None else counted & members[panel.group])
     group, since, probs, weights = panel.group[rows], since[rows], probs[rows], weights[rows]
     is_known, is_unbroken = (probs == 1).any(axis=1).all(), (np.diff(since)[~changes(group)[1:]] == 1).all()
     if is_known and is_unbroken:
-        shares = _aalen_johansen(since, probs.argmax(axis=1), weights, len(space), horizon)
-    else:
-        shares = _by_survival(group, since, probs, weights, space, horizon)
-    return pd.DataFrame(shares, pd.RangeIndex(horizon + 1, name="step"), state_index(problem))
+        return _aalen_johansen(since, probs.argmax(axis=1), weights, len(space), horizon)
+    return _by_survival(group, since, probs, weights, space, horizon)
 
 
 def _aalen_johansen(since: Array, codes: Array, weights: Array, size: int, horizon: int) -> Array:
