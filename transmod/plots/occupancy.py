@@ -1,5 +1,6 @@
 """The share in each state over time: fitted, and where it is comparable observed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -55,10 +56,12 @@ def plot_occupancy(
     named = [key for given in (at, path) if hasattr(given, "keys") for key in given.keys()]  # noqa: SIM118
     if by in named:
         raise ValueError(f"by={by!r} keeps each group's own value, so at and path cannot also set it.")
-    levels = {} if by is None else strata(problem, by)
+    levels: Mapping[str, Array | None] = {"": None}
+    if by is not None:
+        levels = {f"{by} = {level}": members for level, members in strata(problem, by).items()}
     _check_panels(len(levels))
     shown: list[_Shares] = []
-    for title, members in [(f"{by} = {key}", marks) for key, marks in levels.items()] or [("", None)]:
+    for title, members in levels.items():
         if start is None and at is None and path is None:
             shown.append(_as_observed(fit, title, members, n_steps))
         else:
@@ -157,7 +160,8 @@ def _draw(axes: "Axes", shares: _Shares, x: Array, stacked: bool) -> None:
     if x.dtype.kind == "M":
         from matplotlib.dates import ConciseDateFormatter
 
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        dates = ConciseDateFormatter(axes.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_formatter(dates)
     elif (x % 1 == 0).all():
         whole_ticks(axes)
 
