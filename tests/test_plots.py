@@ -181,3 +181,59 @@ def test_the_axis_is_time_only_if_all_groups_start_together():
 def test_panels_that_would_mislead_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         fitted("binary").plot_occupancy(**options)
+
+
+@pytest.mark.parametrize(
+    ("threshold", "notes"),
+    [
+        (0.01, []),
+        (0.03, ["Not drawn: 1 move with probability under 0.03"]),
+        (0.1, ["Not drawn: 2 moves with probability under 0.1"]),
+    ],
+)
+def test_the_diagram_counts_the_moves_that_it_hides_but_not_the_impossible(threshold, notes):
+    result = tm.MarkovLogit.from_counts([[78, 20, 2], [5, 65, 30], [0, 0, 50]], absorbing=2).fit()
+    texts = [item.get_text() for item in result.plot_diagram(threshold=threshold).axes[0].texts]
+    assert [item for item in texts if item.startswith("Not")] == notes
+
+
+def test_the_extremes_of_many_groups_are_named():
+    result = fitted("hidden random mean")
+    effects = pd.DataFrame(result.random_effects).iloc[:, 0]
+    highest, lowest = (item.get_text().split()[1:] for item in result.plot_random_effects().axes[0].texts)
+    assert highest == [str(label) for label in effects.nlargest(5).index]
+    assert lowest == [str(label) for label in effects.nsmallest(5).index[::-1]]
+
+
+def test_profiles_of_known_states_are_the_means_and_shares_of_their_rows():
+    data = data_of(fitted("hidden discrete")).assign(odd=lambda d: d["count"] % 2)
+    families = {
+        "step": "zero_inflated_gamma",
+        "count": "poisson",
+        "wins": "binomial",
+        "odd": "bernoulli",
+        "kind": "categorical",
+        "angle": "von_mises",
+    }
+    formulas = [f"{name} ~ 1" for name in families]
+    result = hidden(formulas, data, family=list(families.values()), known_states="y").fit()
+    figure = result.plot_profiles()
+    shown = {axes.get_title(): heights(axes.lines) for axes in figure.axes}
+    bars = np.array(figure.axes[2].collections[1].get_segments())[0, :, 1]
+    assert_allclose(bars, result.emission_params().loc[("wins.mean", 1), ["lower", "upper"]], rtol=1e-5)
+    means = data.assign(wins=data["wins"] / 10).groupby("y")[["step", "count", "wins", "odd"]].mean()
+    for name in means:
+        assert_allclose(shown[name][0], means[name], rtol=1e-4)
+    assert_allclose(shown["kind"], pd.crosstab(data["kind"], data["y"], normalize="columns"), rtol=1e-4)
+    assert_allclose(
+        shown["angle"][0], np.angle(np.exp(1j * data["angle"]).groupby(data["y"]).sum()), atol=1e-4
+    )
+
+
+def test_profiles_follow_at_and_give_each_column_a_panel():
+    data = panel().assign(x2=lambda d: d["z"] - 3 * d["y"] + d["drug"])
+    result = hidden("x + x2 ~ drug", data, family="multivariate_gaussian", known_states="y").fit()
+    shown = [heights(axes.lines)[0] for axes in result.plot_profiles({"drug": 1}).axes]
+    assert_allclose(shown, data[data["drug"] == 1].groupby("y")[["x", "x2"]].mean().T, atol=1e-4)
+    with pytest.raises(ValueError, match="one value for each covariate"):
+        result.plot_profiles({"drug": [0, 1]})

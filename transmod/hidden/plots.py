@@ -1,19 +1,25 @@
 """Plots that only a hidden chain has."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from transmod.components.responses import Response
 from transmod.components.states import as_list
 from transmod.core.fit import Fit
 from transmod.data.columns import column_names
 from transmod.data.movement import next_rows, positions
 from transmod.data.panel import Panel
 from transmod.hidden.densities import find_response, histogram, state_densities
+from transmod.hidden.emissions import emission_params, natural_parameters
 from transmod.plots.sequences import PIXELS
 from transmod.plots.style import colours, panels, rightmost, state_legend, text, whole_ticks
+from transmod.quantities import scenarios
 from transmod.quantities.empirical import likeliest_states
+from transmod.quantities.uncertainty import Answer, Intervals, OfParams
 from transmod.support.arrays import Array
 from transmod.support.checks import nearest
 
@@ -126,3 +132,84 @@ def plot_densities(fit: Fit, response: str | None = None, *, ax: Any = None) -> 
         whole_ticks(axes)
     state_legend(axes, fit.problem.states)
     return figure
+
+
+def plot_profiles(fit: Fit, at: Any = None, *, ax: Any = None) -> "Figure":
+    """What each state expects of each response with 95% intervals, in a panel for each response."""
+    if any(np.ndim(value) for value in scenarios.read_setting(at).values()):
+        raise ValueError("plot_profiles takes one value for each covariate in at. Draw a figure for each.")
+    profiles = [item for response in fit.problem.responses for item in _profiles(fit, response, at)]
+    figure, axes = panels(ax, len(profiles), (3.2, 3), columns=4)
+    for one, (response, name, table) in zip(axes, profiles, strict=True):
+        _draw_profile(
+            one, table, response.categories if response.family.nominal else None, fit.problem.states
+        )
+        one.set_title(text(name, 30), fontsize="medium")
+        one.set_ylabel(_profile_label(response))
+        if _range(response) == (0, 1):
+            one.set_ylim(-0.02, 1.02)
+    state_legend(rightmost(axes), fit.problem.states)
+    return figure
+
+
+def _profiles(fit: Fit, response: Response, at: Any) -> list[tuple[Response, str, Array]]:
+    """For each column of a response, its name and a (category or 1, state, column) table of estimates."""
+    if response.family.circular:
+        table = emission_params(fit, at, intervals=Intervals()).loc[response.located[0]]
+    else:
+        table = scenarios.answer_at(fit, partial(_expected, fit, response), at, None, Intervals())
+    blocks = table.to_numpy().reshape(len(response.names), -1, len(fit.problem.space), 4)
+    return [(response, name, block) for name, block in zip(response.names, blocks, strict=True)]
+
+
+def _expected(fit: Fit, response: Response, at: scenarios.At) -> Answer:
+    """The mean or the category probabilities in each state, averaged over the rows and the random effects.
+
+    The mean is found row by row, since that of a zero-inflated response is a product of two parameters.
+    """
+    problem, family, parts = fit.problem, response.family, list(response.designs)
+    rows = scenarios.population(problem, scenarios.covariates(problem, parts), at, response.name)
+    nodes, weights = scenarios.prior_nodes(problem, parts)
+
+    def prepare(some: scenarios.Population) -> OfParams:
+        natural = natural_parameters(fit, response, some.values, len(some), nodes)
+
+        def of_params(params: Array) -> Array:
+            found = natural(params) if family.nominal else np.asarray(family.mean(*natural(params)))
+            return np.moveaxis(found.reshape(-1, *found.shape[-2:]), 0, -1)
+
+        return of_params
+
+    value, function = scenarios.average(fit, rows, weights, prepare, len(parts) * len(problem.space))
+    return Answer(pd.RangeIndex(len(value)), value, function, *_range(response))
+
+
+def _range(response: Response) -> tuple[float, float]:
+    """The mean of a count of successes is that of one trial."""
+    return (0, 1) if response.family.trials is not None else response.family.mean_range
+
+
+def _profile_label(response: Response) -> str:
+    family = response.family
+    if family.nominal:
+        return "probability"
+    if family.binary:
+        return text(f"probability of {response.categories[1] if response.categories else 1}", 30)
+    if family.trials is not None:
+        return "expected proportion"
+    return "mean direction" if family.circular else "expected value"
+
+
+def _draw_profile(axes: "Axes", table: Array, categories: list[Any] | None, states: Sequence[Any]) -> None:
+    """The states side by side: within each category, or else along the whole axis."""
+    size = len(states)
+    for state, colour in enumerate(colours(size)):
+        estimate, _, lower, upper = table[:, state].T
+        places = [state] if categories is None else np.arange(len(table)) + 0.6 * ((state + 0.5) / size - 0.5)
+        axes.vlines(places, lower, upper, color=colour)
+        axes.plot(places, estimate, "o", color=colour, ms=5)
+    labels = states if categories is None else categories
+    axes.set_xticks(
+        range(len(labels)), [text(label, 12) for label in labels], rotation=90 * (len(labels) > 6)
+    )
+    axes.set(xlim=(-0.5, len(labels) - 0.5), xlabel="state" if categories is None else "category")

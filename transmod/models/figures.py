@@ -51,7 +51,7 @@ class Figures(ABC):
         Parameters
         ----------
         threshold : float
-            The least probability that gets an arrow.
+            The least probability that gets an arrow. A note in the figure counts the moves that it hides.
 
         Returns
         -------
@@ -190,6 +190,9 @@ class Figures(ABC):
     def plot_random_effects(self, effect: str | None = None, *, ax: Any = None) -> "Figure":
         """A caterpillar plot: the groups' random effects in order with 95% intervals, in a panel for each
         effect.
+
+        Up to 25 groups are named along the axis. Of more, the five highest and the five lowest are listed,
+        each list from the top down.
 
         Parameters
         ----------

@@ -7,7 +7,7 @@ import pandas as pd
 from transmod.hidden.decoding import decode, sample_states, state_probs
 from transmod.hidden.densities import state_densities
 from transmod.hidden.emissions import emission_params
-from transmod.hidden.plots import plot_decoded, plot_densities, plot_track
+from transmod.hidden.plots import plot_decoded, plot_densities, plot_profiles, plot_track
 from transmod.hidden.predictions import pseudo_residuals
 from transmod.hidden.state_count import test_states
 from transmod.models.arguments import At, Contrast, Seed, public
@@ -223,6 +223,27 @@ class HMMPooledResults(PanelResults):
             The matplotlib figure that was drawn in.
         """
         return plot_densities(self._fit, response, ax=ax)
+
+    @public
+    def plot_profiles(self, at: At = None, *, ax: Any = None) -> "Figure":
+        """Each response's expected value by state with 95% intervals, in a panel for each response.
+
+        A categorical response shows the probability of each category, a binomial one the expected
+        proportion, and an angle its mean direction as in ``emission_params``. The mean of a zero-inflated
+        response includes its zeros.
+
+        Parameters
+        ----------
+        at : mapping, optional
+            One value for each of some covariates. Every state is averaged over the same rows for the others,
+            and over the random effects.
+
+        Returns
+        -------
+        Figure
+            The matplotlib figure that was drawn in.
+        """
+        return plot_profiles(self._fit, at, ax=ax)
 
     def _plot_agreement(self, response: str | None, ax: Any) -> None:
         plot_densities(self._fit, response, ax=ax)

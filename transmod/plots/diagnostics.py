@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 
 Z_95 = 1.96
+_MOST_NAMES = 25
+"""More names than this overlap along an axis."""
+_N_EXTREMES = 5
+"""How many groups are then named at each end."""
 
 
 def _in_panel_order(fit: Fit, table: pd.DataFrame, response: str | None) -> Array:
@@ -100,10 +104,22 @@ def plot_random_effects(fit: Fit, effect: str | None = None, *, ax: Any = None) 
         one.hlines(ranks + 1, centre - margin, centre + margin, color="0.7", lw=1)
         one.plot(centre, ranks + 1, ".", color="0.15", ms=5 if len(means) < 100 else 2)
         one.axvline(0, color="0.4", lw=0.8)
-        one.set(xlabel=text(name, 36), ylabel=text(means.index.name) + (" (rank)" if len(means) > 25 else ""))
-        if len(means) <= 25:
+        one.set(xlabel=text(name, 36), ylabel=text(means.index.name))
+        if len(means) <= _MOST_NAMES:
             one.set_yticks(ranks + 1, [text(label, 40) for label in means.index[order]], fontsize="x-small")
+        else:
+            one.set_ylabel(f"{text(means.index.name)} (rank)")
+            _name_extremes(one, means[name].sort_values(kind="stable"))
     return figure
+
+
+def _name_extremes(axes: "Axes", ordered: pd.Series) -> None:
+    """List the groups at each end, in the order of their points, in the corners that a rising curve leaves
+    free."""
+    names = [text(label, 20) for label in ordered.index[::-1][np.r_[:_N_EXTREMES, -_N_EXTREMES:0]]]
+    style: dict[str, Any] = {"transform": axes.transAxes, "fontsize": "x-small"}
+    axes.text(0.03, 0.98, "\n".join(["highest:", *names[:_N_EXTREMES]]), ha="left", va="top", **style)
+    axes.text(0.97, 0.02, "\n".join(["lowest:", *names[_N_EXTREMES:]]), ha="right", va="bottom", **style)
 
 
 def plot_diagnostics(

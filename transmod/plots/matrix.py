@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_LEAST_MOVE = 1e-12
+"""A smaller probability is a zero but for rounding, so its move is neither drawn nor counted as hidden."""
+
 
 def plot_transition_matrix(fit: Fit, at: Any = None, *, ax: Any = None) -> "Figure":
     """A heat map of ``transition_matrix(at)``."""
@@ -76,7 +79,9 @@ def plot_diagram(fit: Fit, at: Any = None, *, threshold: float = 0.01, ax: Any =
         side = _alignment(place.real, "left", "right")
         level = _alignment(place.imag, "bottom", "top")
         axes.text(outside.real, outside.imag, text(space.labels[state], 18), ha=side, va=level)
-    moves = np.argwhere((np.nan_to_num(matrix) >= max(threshold, 1e-12)) & ~np.eye(size, dtype=bool))
+    possible = (np.nan_to_num(matrix) >= _LEAST_MOVE) & ~np.eye(size, dtype=bool)
+    moves = np.argwhere(possible & (matrix >= threshold))
+    _note_hidden(axes, int(possible.sum()) - len(moves), threshold)
     taken: list[complex] = []
     for origin, to in moves[np.argsort(-matrix[tuple(moves.T)])]:
         _arrow(axes, places[origin], places[to], radius, matrix[origin, to], palette[origin], taken)
@@ -84,6 +89,15 @@ def plot_diagram(fit: Fit, at: Any = None, *, threshold: float = 0.01, ax: Any =
     axes.set(xlim=(-2.1, 2.1), ylim=(-height, height), aspect="equal")
     axes.set_axis_off()
     return figure
+
+
+def _note_hidden(axes: "Axes", count: int, threshold: float) -> None:
+    """Without this note, a missing arrow would read as a move that cannot happen."""
+    if count:
+        note = f"Not drawn: {count} {'move' if count == 1 else 'moves'} with probability under {threshold:g}"
+        axes.text(
+            0.5, 0, note, transform=axes.transAxes, ha="center", va="top", fontsize="small", color="0.3"
+        )
 
 
 def _alignment(coordinate: float, if_positive: str, if_negative: str) -> str:
