@@ -41,9 +41,17 @@ def inflated(base, zero_prob, discrete):
     )
 
 
+def censored(law, lower, upper):
+    return lambda y: np.select([y == lower, y == upper], [law.logcdf(y), law.logsf(y)], law.logpdf(y))
+
+
 # Each family's parameters in two states, and its SciPy law or log density.
 FAMILIES = {
     "gaussian": ({"mean": [0, 4], "sd": [1, 2]}, stats.norm),
+    "censored_gaussian": (
+        {"mean": [0, 4], "sd": [1, 2]},
+        lambda mean, sd: censored(stats.norm(mean, sd), -1, 8),
+    ),
     "student_t": (
         {"mean": [0, 6], "scale": [1, 2], "df": [4, 3]},
         lambda mean, scale, df: stats.t(df, mean, scale),
@@ -106,6 +114,7 @@ FAMILIES = {
     ),
     "custom": ({"mean": [1, 15]}, lambda mean: stats.expon(scale=mean)),
 }
+OBJECTS = {"custom": Exponential(), "censored_gaussian": tm.families.CensoredGaussian(-1, 8)}
 
 
 class Case:
@@ -114,7 +123,7 @@ class Case:
         self.values = {
             key if "." in key or "corr" in key else f"a.{key}": value for key, value in parameters.items()
         }
-        self.family = Exponential() if name == "custom" else name
+        self.family = OBJECTS.get(name, name)
         self.columns = ["a", "b", "c"] if name == "multivariate_gaussian" else ["a"]
         seeds = (
             [0.2, 0.4, 0.6]

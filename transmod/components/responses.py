@@ -212,7 +212,7 @@ class Response:
         """Some value that the family can produce."""
         if self.categories:
             return self.categories[0]
-        return 0 if self.family.discrete else 0.5
+        return 0 if self.family.discrete else float(np.clip(0.5, *self.family.mean_range))
 
     def labelled(self, numbers: Array) -> Any:
         """Simulated values as the caller's labels."""

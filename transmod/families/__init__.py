@@ -2,6 +2,7 @@
 
 from transmod.families.base import Family
 from transmod.families.categorical import Categorical
+from transmod.families.censored import CensoredGaussian
 from transmod.families.circular import VonMises, WrappedCauchy
 from transmod.families.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
 from transmod.families.multivariate import MultivariateGaussian
@@ -14,6 +15,7 @@ __all__ = [
     "Beta",
     "Binomial",
     "Categorical",
+    "CensoredGaussian",
     "Family",
     "Gamma",
     "Gaussian",

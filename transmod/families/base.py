@@ -187,6 +187,13 @@ class Family:
         """``P(Y <= y)``."""
         raise NotImplementedError(f"{type(self).__name__} needs a cdf method for this.")
 
+    def cdf_below(self, y: Array, *params: Any) -> Any:
+        """``P(Y < y)``. By default, the cdf half a unit below each atom, which is right for whole numbers and
+        for an atom at the bottom of the support."""
+        below = y.copy()
+        np.atleast_2d(below)[: None if self.trials is None else -1] -= 0.5 * self.atoms(y)
+        return self.cdf(below, *params)
+
     def sample(self, rng: np.random.Generator, *params: Any) -> Any:
         """One draw for each element of the parameters, which all have one shape."""
         raise NotImplementedError(f"{type(self).__name__} needs a sample method for this.")

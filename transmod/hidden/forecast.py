@@ -106,7 +106,13 @@ def _quantile(
         below = (joint * family.cdf(y, *natural)).sum(axis=(-3, -2)) < level
         low, high = np.where(below, middle, low), np.where(below, high, middle)
     found = np.sinh(high) / _FINENESS
-    return np.rint(found) if family.discrete else np.where(np.abs(found) < _AT_ZERO, 0, found)
+    if family.discrete:
+        return np.asarray(np.rint(found))
+    # A limit that stopped just past the mass at a floor or a ceiling would leave that mass out, or be
+    # impossible.
+    for bound in family.mean_range:
+        found = np.where((np.sinh(low) / _FINENESS <= bound) & (bound <= found), bound, found)
+    return np.where(np.abs(found) < _AT_ZERO, 0, found)
 
 
 def _simulated(

@@ -112,11 +112,9 @@ def pseudo_residuals(fit: Fit, data: Any = None, *, rng: Any = None) -> pd.DataF
         for response, emission in zip(problem.responses, found.tracks.emissions, strict=True):
             joint, natural = showing(problem, response, found), _natural(found, emission)
             upper.append(np.atleast_2d(_mixed(joint, emission.family.cdf(emission.y, *natural))))
-            atoms, below = emission.family.atoms(emission.y), emission.y.copy()
-            np.atleast_2d(below)[: len(response.codes)] -= 0.5 * atoms
             lower.append(
-                np.atleast_2d(_mixed(joint, emission.family.cdf(below, *natural)))
-                if atoms.any()
+                np.atleast_2d(_mixed(joint, emission.family.cdf_below(emission.y, *natural)))
+                if emission.family.atoms(emission.y).any()
                 else upper[-1]
             )
         return np.concatenate([*lower, *upper]).T
