@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import transmod as tm
 from tests.panels import TWO, differences, hidden
@@ -96,6 +96,12 @@ FAMILIES = {
         {"prob[0]": [0.8, 0.05], "prob[1]": [0.15, 0.15], "prob[2]": [0.05, 0.8]},
         lambda *probs: stats.rv_discrete(values=(range(3), probs)),
     ),
+    "ordinal": (
+        {"location": [-1.5, 4], "gap[1]": [1, 2.5]},
+        lambda location, gap: stats.rv_discrete(
+            values=(range(3), np.diff(special.expit(np.array([-np.inf, 0, gap, np.inf]) - location)))
+        ),
+    ),
     "multivariate_gaussian": (
         {
             "mean": [0, 3],
@@ -115,6 +121,7 @@ FAMILIES = {
     "custom": ({"mean": [1, 15]}, lambda mean: stats.expon(scale=mean)),
 }
 OBJECTS = {"custom": Exponential(), "censored_gaussian": tm.families.CensoredGaussian(-1, 8)}
+CATEGORIES = ("categorical", "ordinal")
 
 
 class Case:
@@ -163,7 +170,7 @@ def test_density_matches_scipy(case):
     )
     law, y = case.law(*first.values()), rows[case.columns].to_numpy().squeeze()
     model = case.model(rows, k_states=1)
-    if case.family == "categorical":
+    if case.family in CATEGORIES:
         assert model._problem.responses[0].categories == [0, 1, 2]
     assert_allclose(
         model.fix(first).loglikeobs(), log_density(law, y) if hasattr(law, "cdf") else law(y), rtol=1e-9
@@ -183,7 +190,7 @@ def test_samples_follow_the_cdf_and_the_mean(case):
     residuals = case.truth.pseudo_residuals(case.data, rng=0)
     assert all(stats.kstest(residuals[name], "norm").pvalue > 0.005 for name in case.columns)
     predicted = case.truth.predict(case.data)
-    observed = pd.get_dummies(case.data["a"]) if case.family == "categorical" else case.data[case.columns]
+    observed = pd.get_dummies(case.data["a"]) if case.family in CATEGORIES else case.data[case.columns]
     errors = observed.to_numpy(float) - predicted.to_numpy()
     errors = np.sin(errors) if case.family in ("von_mises", "wrapped_cauchy") else errors
     assert (np.abs(errors.mean(axis=0)) < 4 * errors.std(axis=0) / np.sqrt(len(errors))).all()
@@ -191,7 +198,7 @@ def test_samples_follow_the_cdf_and_the_mean(case):
 
 def test_forecast_intervals_cover(case):
     forecast = case.truth.forecast(1, case.data.assign(id=np.arange(3000) // 5).query("t % 5 < 4"))
-    if case.family == "categorical":
+    if case.family in CATEGORIES:
         assert_allclose(forecast.filter(like="prob").sum(axis=1), 1)
         return
     covered = (
@@ -204,7 +211,9 @@ def test_the_default_fit_recovers_the_truth(case):
     result = case.model(case.data).fit()
     table = result.emission_params()
     assert result.converged
-    assert list(table.index.unique("parameter")) == list(case.values)
+    derived = [f"a.prob[{code}]" for code in range(3)] if case.family == "ordinal" else []
+    assert list(table.index.unique("parameter")) == [*case.values, *derived]
+    table = table.loc[list(case.values)]
     assert (np.abs(table["estimate"] - np.ravel(list(case.values.values()))) < 3.5 * table["se"]).all()
     assert result.plot_densities().axes
 

@@ -94,6 +94,12 @@ class Response:
         labels = dict(zip(self.family.parameters, self.designs, strict=True))
         return [labels[name] for name in self.family.driven[: len(self.codes)]]
 
+    @property
+    def derived_probs(self) -> list[str]:
+        """The labels of the categories' probabilities, where those are not the parameters themselves."""
+        categories = self.categories if self.family.ordered else None
+        return [self.family.label(self.name, f"prob[{label}]") for label in categories or []]
+
     def columns(self, scope: Scope) -> list[str]:
         return [item.column for code in self.codes for item in Factor(code, scope).variables]
 
@@ -241,12 +247,29 @@ def response_column(values: PanelValues, code: str) -> Column:
     return columns.take(result.values if isinstance(result, Coded) else result[0], places)
 
 
+def _ordered_categories(code: str, column: Column) -> list[Any]:
+    """The categories that occur, from lowest to highest. Cuts around any other are not identified."""
+    labels = find_states(code, column, None, (), ordered=False, declared=True)
+    if not (isinstance(column, pd.Categorical) and column.ordered):
+        if text := [label for label in labels if isinstance(label, str)]:
+            raise ValueError(
+                f"The ordinal response {code!r} has labels with no stated order, such as {text[0]!r}. Make "
+                "the column pd.Categorical(..., categories=[lowest, ..., highest], ordered=True)."
+            )
+        labels = sorted(labels)
+    if len(labels) < 2:
+        raise ValueError(f"The ordinal response {code!r} needs two categories or more, but has {labels}.")
+    return labels
+
+
 def find_categories(values: PanelValues, formula: Formula, family: Family) -> list[Any] | None:
     """The labels of a categorical response, or the two labels of a Bernoulli one."""
-    if not (family.nominal or family.binary):
+    if not (family.predicts_categories or family.binary):
         return None
     code = outcome_codes(formula, family)[0]
     column = response_column(values, code)
+    if family.ordered:
+        return _ordered_categories(code, column)
     if family.binary and not isinstance(column, pd.Categorical):
         return None
     labels = find_states(code, column, None, (), ordered=False, declared=False)

@@ -78,6 +78,8 @@ class Family:
         Whether ``logpdf`` gives the density of the other columns where some are NaN.
     nominal : bool
         Whether the response is a category, and the parameters are the probabilities of all categories.
+    ordered : bool
+        Whether the response is the rank of an ordered category, from zero. It needs ``category_probs``.
     binary : bool
         Whether the response is 0 or 1, which two labels may stand for.
     trials : str or int, optional
@@ -107,6 +109,7 @@ class Family:
     multivariate = False
     takes_partial_rows = False
     nominal = False
+    ordered = False
     binary = False
     trials: str | int | None = None
     location = False
@@ -149,6 +152,11 @@ class Family:
     def driven(self) -> Sequence[str]:
         """The parameters that the emission formula drives."""
         return list(self.parameters)[:1]
+
+    @property
+    def predicts_categories(self) -> bool:
+        """Whether a prediction is the probability of each category, and not a mean."""
+        return self.nominal or self.ordered
 
     def kind(self, parameter: str) -> str:
         """The name under which options address this parameter together with its like."""
@@ -204,6 +212,10 @@ class Family:
             return params[0]
         by_name = dict(zip(self.parameters, params, strict=True))
         return np.stack(np.broadcast_arrays(*(by_name[name] for name in self.driven)))
+
+    def category_probs(self, *params: Any) -> list[Array]:
+        """The probability of each category. By default, the parameters themselves."""
+        return list(params)
 
     def resultant(self, *params: Any) -> Any:
         """For a circular family, the expected value of ``exp(1j * y)``."""

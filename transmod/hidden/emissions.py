@@ -37,11 +37,17 @@ def natural_parameters(
     return of_params
 
 
+def _reported(response: Response) -> dict[str, str]:
+    """The rows of a response in the table, each with the link that gives its range."""
+    links = dict(zip(response.designs, response.family.parameters.values(), strict=True))
+    return links | dict.fromkeys(response.derived_probs, "logit")
+
+
 def emission_params(fit: Fit, at: Any = None, *, contrast: Any = None, intervals: Intervals) -> Table:
     """Each emission parameter on its natural scale, indexed by ``parameter`` (such as ``"x.mean"``) and
     ``state``."""
     problem = hidden_problem(fit)
-    links = [link for response in problem.responses for link in response.family.parameters.values()]
+    links = [link for response in problem.responses for link in _reported(response).values()]
     low, high = np.repeat(
         np.array([_RANGES[link] for link in links], dtype=float), problem.k_states, axis=0
     ).T
@@ -59,9 +65,18 @@ def emission_params(fit: Fit, at: Any = None, *, contrast: Any = None, intervals
 
         def prepare(some: Population) -> OfParams:
             natural = natural_parameters(fit, response, some.values, len(some), nodes)
-            return lambda params: np.moveaxis((found := natural(params)).reshape(-1, *found.shape[2:]), 0, -1)
 
-        value, function = scenarios.average(fit, rows, weights, prepare, len(names) * problem.k_states)
+            def of_params(params: Array) -> Array:
+                found = natural(params)
+                if response.derived_probs:
+                    found = np.concatenate([found, response.family.category_probs(*found)])
+                return np.moveaxis(found.reshape(-1, *found.shape[2:]), 0, -1)
+
+            return of_params
+
+        value, function = scenarios.average(
+            fit, rows, weights, prepare, len(_reported(response)) * problem.k_states
+        )
         # A replicate's angles stay beside those of the fit that it repeats, even across pi.
         if response.family.circular and not fit.record.get("aligned"):
             value[: problem.k_states] = wrap(value[: problem.k_states])
@@ -70,12 +85,12 @@ def emission_params(fit: Fit, at: Any = None, *, contrast: Any = None, intervals
     def question(one: At) -> Answer:
         values, functions = zip(*(of_response(response, one) for response in problem.responses), strict=True)
         names = pd.Index(
-            [name for response in problem.responses for name in response.designs], name="parameter"
+            [name for response in problem.responses for name in _reported(response)], name="parameter"
         )
         is_angle = [
             response.family.circular and number == 0
             for response in problem.responses
-            for number in range(len(response.designs))
+            for number in range(len(_reported(response)))
         ]
         return Answer(
             crossed(names, pd.Index(problem.states, name="state")),

@@ -73,7 +73,7 @@ def _exact(problem: HiddenProblem, params: Array, rows: Array, steps: int, alpha
 
         bounds = (
             None
-            if response.family.nominal
+            if response.family.predicts_categories
             else filtering.by_row(problem, params, "predicted", limits)[rows].T.reshape(2, -1, len(rows))
         )
         for column, name in enumerate(prediction_columns(response)):
@@ -147,7 +147,7 @@ def _simulated(
         for response, table in zip(problem.responses, drawn, strict=True):
             shows = by_draw(~problem.silent(response)[states])
             for column, name in enumerate(prediction_columns(response)):
-                if response.family.nominal:
+                if response.family.predicts_categories:
                     piece[name] = (by_draw(table[0] == column) * shows).sum(axis=0) / shows.sum(axis=0)
                     continue
                 values = by_draw(table[column])

@@ -22,7 +22,9 @@ from transmod.support.arrays import Array
 
 def prediction_columns(response: Response) -> list[str]:
     """One column for a response's mean, or one for each of its categories."""
-    return list(response.designs) if response.family.nominal else response.names
+    if response.family.nominal:
+        return list(response.designs)
+    return response.derived_probs or response.names
 
 
 def _natural(found: Pass, emission: Emission) -> list[Array]:
@@ -80,8 +82,8 @@ def _predicted(problem: HiddenProblem, params: Array, nodes: filtering.Nodes = N
                 _natural(found, emission),
                 showing(problem, response, found),
             )
-            if family.nominal:
-                columns.append(_mixed(joint, np.array(natural)))
+            if family.predicts_categories:
+                columns.append(_mixed(joint, np.array(family.category_probs(*natural))))
             elif family.circular:
                 columns.append(wrap(np.angle(_mixed(joint, family.resultant(*natural))))[None])
             elif family.trials is not None:
