@@ -118,6 +118,25 @@ FAMILIES = {
             p[:3], np.outer(p[3:6], p[3:6]) * [[1, p[6], p[7]], [p[6], 1, p[8]], [p[7], p[8], 1]]
         ),
     ),
+    "multivariate_t": (
+        {
+            "mean": [0, 5],
+            "b.mean": [1, -1],
+            "c.mean": [0, 0],
+            "scale": [1, 2],
+            "b.scale": [2, 1],
+            "c.scale": [1, 1],
+            "corr[a,b]": [0.5, -0.3],
+            "corr[a,c]": [0.2, 0.4],
+            "corr[b,c]": [-0.1, 0.3],
+            "a_b_c.df": [4, 6],
+        },
+        lambda *p: (
+            stats.multivariate_t(
+                p[:3], np.outer(p[3:6], p[3:6]) * [[1, p[6], p[7]], [p[6], 1, p[8]], [p[7], p[8], 1]], p[9]
+            ).logpdf
+        ),
+    ),
     "custom": ({"mean": [1, 15]}, lambda mean: stats.expon(scale=mean)),
 }
 OBJECTS = {"custom": Exponential(), "censored_gaussian": tm.families.CensoredGaussian(-1, 8)}
@@ -131,7 +150,7 @@ class Case:
             key if "." in key or "corr" in key else f"a.{key}": value for key, value in parameters.items()
         }
         self.family = OBJECTS.get(name, name)
-        self.columns = ["a", "b", "c"] if name == "multivariate_gaussian" else ["a"]
+        self.columns = ["a", "b", "c"] if name.startswith("multivariate") else ["a"]
         seeds = (
             [0.2, 0.4, 0.6]
             if name in ("beta", "gamma", "lognormal", "weibull")

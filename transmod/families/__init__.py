@@ -6,6 +6,7 @@ from transmod.families.censored import CensoredGaussian
 from transmod.families.circular import VonMises, WrappedCauchy
 from transmod.families.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
 from transmod.families.multivariate import MultivariateGaussian
+from transmod.families.multivariate_t import MultivariateT
 from transmod.families.ordinal import Ordinal
 from transmod.families.positive import Beta, Gamma, Lognormal, Weibull
 from transmod.families.real import Gaussian, StudentT
@@ -22,6 +23,7 @@ __all__ = [
     "Gaussian",
     "Lognormal",
     "MultivariateGaussian",
+    "MultivariateT",
     "NegativeBinomial",
     "Ordinal",
     "Poisson",

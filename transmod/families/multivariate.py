@@ -33,14 +33,18 @@ class MultivariateGaussian(Family):
     takes_partial_rows = True
     location = True
     size = 0
+    _spread = "sd"
+    _last_parameters: dict[str, str] = {}
+    """A subclass may rename the spread, and add parameters after the correlations."""
 
     def bind(self, labels: list[Any], n_states: int) -> Self:
         bound = copy.copy(self)
         bound.size = len(labels)
         bound.parameters = {
             **{f"{label}.mean": "identity" for label in labels},
-            **{f"{label}.sd": "log" for label in labels},
+            **{f"{label}.{self._spread}": "log" for label in labels},
             **{f"corr[{labels[a]},{labels[b]}]": "atanh" for b, a in bound._pairs},
+            **self._last_parameters,
         }
         bound._check_formulas()
         return bound
@@ -54,7 +58,7 @@ class MultivariateGaussian(Family):
         return list(self.parameters)[: self.size]
 
     def kind(self, parameter: str) -> str:
-        return {"identity": "mean", "log": "sd", "atanh": "corr"}[self.parameters[parameter]]
+        return {"identity": "mean", "log": self._spread, "atanh": "corr"}[self.parameters[parameter]]
 
     def label(self, response: str, parameter: str) -> str:
         return parameter
