@@ -58,7 +58,9 @@ def test_labels_keep_their_order_through_fitting_simulating_and_saving(tmp_path)
     table = result.emission_params().loc[names]
     assert (np.abs(table["estimate"] - probabilities(CUTS).T.ravel()) < 3 * table["se"]).all()
     assert (table["se"] < 0.03).all()
-    shares = result.simulate(rng=0)["r"].value_counts(normalize=True)
+    simulated = result.simulate(rng=0)["r"]
+    assert simulated.dtype == pd.CategoricalDtype(LABELS, ordered=True)
+    shares = simulated.value_counts(normalize=True)
     assert_allclose(shares[LABELS], data["r"].value_counts(normalize=True)[LABELS], atol=0.04)
     result.save(tmp_path / "fit")
     loaded = tm.load(tmp_path / "fit")
@@ -92,6 +94,17 @@ def test_states_that_never_show_an_end_reach_the_categorical_maximum():
     assert_allclose(ordinal.llf, nominal.llf, atol=1e-4)
     expected = nominal.emission_params()[["estimate", "se"]]
     assert_allclose(ordinal.emission_params().loc[expected.index, ["estimate", "se"]], expected, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_state_that_never_shows_the_lower_half_converges():
+    data = likert(np.array([[0, 1.5, 2.5, 4], [-np.inf, -np.inf, -1.5, 0.5]]), n_groups=60)
+    ordinal, nominal = (
+        hidden("r ~ 1", data, family=name, known_states="y").fit() for name in ("ordinal", "categorical")
+    )
+    assert ordinal.converged
+    expected = nominal.emission_params()["estimate"]
+    assert_allclose(ordinal.emission_params().loc[expected.index, "estimate"], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

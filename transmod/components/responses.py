@@ -224,7 +224,14 @@ class Response:
         """Simulated values as the caller's labels."""
         if self.categories is None:
             return numbers
-        return columns.take(pd.Index(self.categories).array, np.nan_to_num(numbers, nan=-1).astype(int))
+        codes = np.nan_to_num(numbers, nan=-1).astype(int)
+        if self.family.ordered and not _sorted_numbers(self.categories):  # Else the order would be lost.
+            return columns.categorical(codes, self.categories, ordered=True)
+        return columns.take(pd.Index(self.categories).array, codes)
+
+
+def _sorted_numbers(labels: list[Any]) -> bool:
+    return all(isinstance(label, int | float) for label in labels) and labels == sorted(labels)
 
 
 def _parses(term: str) -> bool:

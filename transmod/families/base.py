@@ -28,6 +28,7 @@ class Scale(NamedTuple):
 SCALES = {
     "identity": Scale(np.asarray, np.asarray),
     "log": Scale(np.log, np.exp),
+    "softplus": Scale(lambda x: x + np.log(-np.expm1(-x)), lambda eta: np.logaddexp(0, eta)),
     "logit": Scale(special.logit, special.expit),
     "atanh": Scale(np.arctanh, np.tanh),
 }
@@ -67,7 +68,8 @@ class Family:
     Attributes
     ----------
     parameters : dict
-        Each parameter's link: ``"identity"``, ``"log"``, ``"logit"`` or ``"atanh"``.
+        Each parameter's link: ``"identity"``, ``"log"``, ``"logit"``, ``"atanh"``, or ``"softplus"`` for a
+        positive parameter that is ``log(1 + exp(eta))``.
     discrete : bool
         Whether the response is a whole number.
     circular : bool
@@ -269,7 +271,7 @@ class Family:
 
     def _inside(self, eta: Sequence[Array]) -> list[Array]:
         """Natural parameters that rounding has not put on the edge of their range."""
-        bounds = {"log": (-300, 300), "logit": (-300, 35), "atanh": (-17, 17)}
+        bounds = {"log": (-300, 300), "softplus": (-300, np.inf), "logit": (-300, 35), "atanh": (-17, 17)}
         links = self.parameters.values()
         return self.natural(
             [np.clip(x, *bounds[link]) if link in bounds else x for link, x in zip(links, eta, strict=True)]

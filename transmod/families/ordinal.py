@@ -22,6 +22,10 @@ class Ordinal(Family):
     odds of being above the lowest ``K // 2``. Each inner category ``c`` has a positive ``gap[c]`` between the
     cuts on its two sides, so the cuts are always in order. ``emission_params`` adds each ``prob[c]``.
 
+    A gap is ``log(1 + exp(eta))`` of its predictor. In a state that never shows the lower categories, the
+    location and a gap grow without bound together. This link makes that ridge straight, so that the fit
+    reaches the boundary, where a log link would bend it.
+
     The categories are those that occur, in the order of an ordered Categorical or as sorted numbers.
 
     Parameters
@@ -39,7 +43,7 @@ class Ordinal(Family):
 
     def bind(self, labels: list[Any], n_states: int) -> Self:
         bound = copy.copy(self)
-        bound.parameters = {"location": "identity", **{f"gap[{label}]": "log" for label in labels[1:-1]}}
+        bound.parameters = {"location": "identity", **{f"gap[{label}]": "softplus" for label in labels[1:-1]}}
         bound._check_formulas()
         return bound
 
@@ -52,8 +56,7 @@ class Ordinal(Family):
 
     @property
     def _middle(self) -> int:
-        """The cut that is zero. A state that never shows an end category then sends only one gap to infinity,
-        whereas from an end cut it would send the location too, along a curved ridge."""
+        """The cut that is zero. The middle one is the likeliest to be finite in every state."""
         return self._n_categories // 2 - 1
 
     @property
@@ -85,16 +88,17 @@ class Ordinal(Family):
         log = _log_between(below, above, width)
         if n_derivatives == 0:
             return Density(log, [], {})
+        rates = [-np.expm1(-gap) for gap in gaps]  # Each gap's slope in its predictor.
         # The log probability has a term in each of below, above and width. First, how parameters move them.
         signs = np.pad(self._signs, ((1, 1), (0, 0)))
-        moves_below = [-1.0, *(signs[codes, j] * gap for j, gap in enumerate(gaps))]
-        moves_above = [-1.0, *(signs[codes + 1, j] * gap for j, gap in enumerate(gaps))]
+        moves_below = [-1.0, *(signs[codes, j] * rate for j, rate in enumerate(rates))]
+        moves_above = [-1.0, *(signs[codes + 1, j] * rate for j, rate in enumerate(rates))]
         lower_tail, upper_tail = special.expit(below), special.expit(-above)
         slopes = [
             upper_tail * up - lower_tail * down for down, up in zip(moves_below, moves_above, strict=True)
         ]
-        # The slope of the width's term in its logarithm, for the rows of each inner category.
-        own = {c: (codes == c) / special.exprel(gap) for c, gap in enumerate(gaps, start=1)}
+        # The slope of the width's term, for the rows of each inner category.
+        own = {c: (codes == c) * np.exp(-gap) for c, gap in enumerate(gaps, start=1)}
         curvature = {}
         if n_derivatives == 2:
             bend_below, bend_above = lower_tail * (lower_tail - 1), upper_tail * (upper_tail - 1)
@@ -104,8 +108,8 @@ class Ordinal(Family):
                 for b in range(len(eta))
                 for a in range(b + 1)
             }
-            for c, gap in enumerate(gaps, start=1):  # A gap is its own second derivative in its logarithm.
-                curvature[c, c] = curvature[c, c] + slopes[c] + own[c] * (1 - own[c] - gap)
+            for c, rate in enumerate(rates, start=1):  # A gap's second derivative is rate * (1 - rate).
+                curvature[c, c] = curvature[c, c] + slopes[c] * (1 - rate) - own[c] * rate
         return Density(log, [slope + own.get(c, 0.0) for c, slope in enumerate(slopes)], curvature)
 
     def logpdf(self, y: Array, *params: Any) -> Any:

@@ -18,7 +18,13 @@ from transmod.quantities.table import Table
 from transmod.quantities.uncertainty import Answer, Intervals, OfParams, kept_table
 from transmod.support.arrays import Array
 
-_RANGES = {"identity": (-np.inf, np.inf), "log": (0, np.inf), "logit": (0, 1), "atanh": (-1, 1)}
+_RANGES = {
+    "identity": (-np.inf, np.inf),
+    "log": (0, np.inf),
+    "softplus": (0, np.inf),
+    "logit": (0, 1),
+    "atanh": (-1, 1),
+}
 
 
 def natural_parameters(
