@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import transmod as tm
 from tests.panels import TWO, differences, hidden
@@ -41,9 +41,17 @@ def inflated(base, zero_prob, discrete):
     )
 
 
+def censored(law, lower, upper):
+    return lambda y: np.select([y == lower, y == upper], [law.logcdf(y), law.logsf(y)], law.logpdf(y))
+
+
 # Each family's parameters in two states, and its SciPy law or log density.
 FAMILIES = {
     "gaussian": ({"mean": [0, 4], "sd": [1, 2]}, stats.norm),
+    "censored_gaussian": (
+        {"mean": [0, 4], "sd": [1, 2]},
+        lambda mean, sd: censored(stats.norm(mean, sd), -1, 8),
+    ),
     "student_t": (
         {"mean": [0, 6], "scale": [1, 2], "df": [4, 3]},
         lambda mean, scale, df: stats.t(df, mean, scale),
@@ -88,6 +96,12 @@ FAMILIES = {
         {"prob[0]": [0.8, 0.05], "prob[1]": [0.15, 0.15], "prob[2]": [0.05, 0.8]},
         lambda *probs: stats.rv_discrete(values=(range(3), probs)),
     ),
+    "ordinal": (
+        {"location": [-1.5, 4], "gap[1]": [1, 2.5]},
+        lambda location, gap: stats.rv_discrete(
+            values=(range(3), np.diff(special.expit(np.array([-np.inf, 0, gap, np.inf]) - location)))
+        ),
+    ),
     "multivariate_gaussian": (
         {
             "mean": [0, 3],
@@ -104,8 +118,29 @@ FAMILIES = {
             p[:3], np.outer(p[3:6], p[3:6]) * [[1, p[6], p[7]], [p[6], 1, p[8]], [p[7], p[8], 1]]
         ),
     ),
+    "multivariate_t": (
+        {
+            "mean": [0, 5],
+            "b.mean": [1, -1],
+            "c.mean": [0, 0],
+            "scale": [1, 2],
+            "b.scale": [2, 1],
+            "c.scale": [1, 1],
+            "corr[a,b]": [0.5, -0.3],
+            "corr[a,c]": [0.2, 0.4],
+            "corr[b,c]": [-0.1, 0.3],
+            "a_b_c.df": [4, 6],
+        },
+        lambda *p: (
+            stats.multivariate_t(
+                p[:3], np.outer(p[3:6], p[3:6]) * [[1, p[6], p[7]], [p[6], 1, p[8]], [p[7], p[8], 1]], p[9]
+            ).logpdf
+        ),
+    ),
     "custom": ({"mean": [1, 15]}, lambda mean: stats.expon(scale=mean)),
 }
+OBJECTS = {"custom": Exponential(), "censored_gaussian": tm.families.CensoredGaussian(-1, 8)}
+CATEGORIES = ("categorical", "ordinal")
 
 
 class Case:
@@ -114,8 +149,8 @@ class Case:
         self.values = {
             key if "." in key or "corr" in key else f"a.{key}": value for key, value in parameters.items()
         }
-        self.family = Exponential() if name == "custom" else name
-        self.columns = ["a", "b", "c"] if name == "multivariate_gaussian" else ["a"]
+        self.family = OBJECTS.get(name, name)
+        self.columns = ["a", "b", "c"] if name.startswith("multivariate") else ["a"]
         seeds = (
             [0.2, 0.4, 0.6]
             if name in ("beta", "gamma", "lognormal", "weibull")
@@ -154,7 +189,7 @@ def test_density_matches_scipy(case):
     )
     law, y = case.law(*first.values()), rows[case.columns].to_numpy().squeeze()
     model = case.model(rows, k_states=1)
-    if case.family == "categorical":
+    if case.family in CATEGORIES:
         assert model._problem.responses[0].categories == [0, 1, 2]
     assert_allclose(
         model.fix(first).loglikeobs(), log_density(law, y) if hasattr(law, "cdf") else law(y), rtol=1e-9
@@ -174,7 +209,7 @@ def test_samples_follow_the_cdf_and_the_mean(case):
     residuals = case.truth.pseudo_residuals(case.data, rng=0)
     assert all(stats.kstest(residuals[name], "norm").pvalue > 0.005 for name in case.columns)
     predicted = case.truth.predict(case.data)
-    observed = pd.get_dummies(case.data["a"]) if case.family == "categorical" else case.data[case.columns]
+    observed = pd.get_dummies(case.data["a"]) if case.family in CATEGORIES else case.data[case.columns]
     errors = observed.to_numpy(float) - predicted.to_numpy()
     errors = np.sin(errors) if case.family in ("von_mises", "wrapped_cauchy") else errors
     assert (np.abs(errors.mean(axis=0)) < 4 * errors.std(axis=0) / np.sqrt(len(errors))).all()
@@ -182,7 +217,7 @@ def test_samples_follow_the_cdf_and_the_mean(case):
 
 def test_forecast_intervals_cover(case):
     forecast = case.truth.forecast(1, case.data.assign(id=np.arange(3000) // 5).query("t % 5 < 4"))
-    if case.family == "categorical":
+    if case.family in CATEGORIES:
         assert_allclose(forecast.filter(like="prob").sum(axis=1), 1)
         return
     covered = (
@@ -195,7 +230,9 @@ def test_the_default_fit_recovers_the_truth(case):
     result = case.model(case.data).fit()
     table = result.emission_params()
     assert result.converged
-    assert list(table.index.unique("parameter")) == list(case.values)
+    derived = [f"a.prob[{code}]" for code in range(3)] if case.family == "ordinal" else []
+    assert list(table.index.unique("parameter")) == [*case.values, *derived]
+    table = table.loc[list(case.values)]
     assert (np.abs(table["estimate"] - np.ravel(list(case.values.values()))) < 3.5 * table["se"]).all()
     assert result.plot_densities().axes
 

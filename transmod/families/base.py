@@ -28,6 +28,7 @@ class Scale(NamedTuple):
 SCALES = {
     "identity": Scale(np.asarray, np.asarray),
     "log": Scale(np.log, np.exp),
+    "softplus": Scale(lambda x: x + np.log(-np.expm1(-x)), lambda eta: np.logaddexp(0, eta)),
     "logit": Scale(special.logit, special.expit),
     "atanh": Scale(np.arctanh, np.tanh),
 }
@@ -67,7 +68,8 @@ class Family:
     Attributes
     ----------
     parameters : dict
-        Each parameter's link: ``"identity"``, ``"log"``, ``"logit"`` or ``"atanh"``.
+        Each parameter's link: ``"identity"``, ``"log"``, ``"logit"``, ``"atanh"``, or ``"softplus"`` for a
+        positive parameter that is ``log(1 + exp(eta))``.
     discrete : bool
         Whether the response is a whole number.
     circular : bool
@@ -78,6 +80,8 @@ class Family:
         Whether ``logpdf`` gives the density of the other columns where some are NaN.
     nominal : bool
         Whether the response is a category, and the parameters are the probabilities of all categories.
+    ordered : bool
+        Whether the response is the rank of an ordered category, from zero. It needs ``category_probs``.
     binary : bool
         Whether the response is 0 or 1, which two labels may stand for.
     trials : str or int, optional
@@ -107,6 +111,7 @@ class Family:
     multivariate = False
     takes_partial_rows = False
     nominal = False
+    ordered = False
     binary = False
     trials: str | int | None = None
     location = False
@@ -150,6 +155,11 @@ class Family:
         """The parameters that the emission formula drives."""
         return list(self.parameters)[:1]
 
+    @property
+    def predicts_categories(self) -> bool:
+        """Whether a prediction is the probability of each category, and not a mean."""
+        return self.nominal or self.ordered
+
     def kind(self, parameter: str) -> str:
         """The name under which options address this parameter together with its like."""
         return parameter
@@ -187,6 +197,13 @@ class Family:
         """``P(Y <= y)``."""
         raise NotImplementedError(f"{type(self).__name__} needs a cdf method for this.")
 
+    def cdf_below(self, y: Array, *params: Any) -> Any:
+        """``P(Y < y)``. By default, the cdf half a unit below each atom, which is right for whole numbers and
+        for an atom at the bottom of the support."""
+        below = y.copy()
+        np.atleast_2d(below)[: None if self.trials is None else -1] -= 0.5 * self.atoms(y)
+        return self.cdf(below, *params)
+
     def sample(self, rng: np.random.Generator, *params: Any) -> Any:
         """One draw for each element of the parameters, which all have one shape."""
         raise NotImplementedError(f"{type(self).__name__} needs a sample method for this.")
@@ -197,6 +214,10 @@ class Family:
             return params[0]
         by_name = dict(zip(self.parameters, params, strict=True))
         return np.stack(np.broadcast_arrays(*(by_name[name] for name in self.driven)))
+
+    def category_probs(self, *params: Any) -> list[Array]:
+        """The probability of each category. By default, the parameters themselves."""
+        return list(params)
 
     def resultant(self, *params: Any) -> Any:
         """For a circular family, the expected value of ``exp(1j * y)``."""
@@ -250,7 +271,7 @@ class Family:
 
     def _inside(self, eta: Sequence[Array]) -> list[Array]:
         """Natural parameters that rounding has not put on the edge of their range."""
-        bounds = {"log": (-300, 300), "logit": (-300, 35), "atanh": (-17, 17)}
+        bounds = {"log": (-300, 300), "softplus": (-300, np.inf), "logit": (-300, 35), "atanh": (-17, 17)}
         links = self.parameters.values()
         return self.natural(
             [np.clip(x, *bounds[link]) if link in bounds else x for link, x in zip(links, eta, strict=True)]

@@ -75,7 +75,7 @@ def _exact(problem: HiddenProblem, params: Array, rows: Array, steps: int, alpha
 
         bounds = (
             None
-            if response.family.nominal
+            if response.family.predicts_categories
             else filtering.by_row(problem, params, "predicted", limits)[rows].T.reshape(2, -1, len(rows))
         )
         for column, name in enumerate(prediction_columns(response)):
@@ -108,7 +108,13 @@ def _quantile(
         below = (joint * family.cdf(y, *natural)).sum(axis=(-3, -2)) < level
         low, high = np.where(below, middle, low), np.where(below, high, middle)
     found = np.sinh(high) / _FINENESS
-    return np.rint(found) if family.discrete else np.where(np.abs(found) < _AT_ZERO, 0, found)
+    if family.discrete:
+        return np.asarray(np.rint(found))
+    # A limit that stopped just past the mass at a floor or a ceiling would leave that mass out, or be
+    # impossible.
+    for bound in family.mean_range:
+        found = np.where((np.sinh(low) / _FINENESS <= bound) & (bound <= found), bound, found)
+    return np.where(np.abs(found) < _AT_ZERO, 0, found)
 
 
 def _simulated(
@@ -145,7 +151,7 @@ def _simulated(
         for response, table in zip(problem.responses, drawn, strict=True):
             shows = by_draw(~problem.silent(response)[states])
             for column, name in enumerate(prediction_columns(response)):
-                if response.family.nominal:
+                if response.family.predicts_categories:
                     piece[name] = (by_draw(table[0] == column) * shows).sum(axis=0) / shows.sum(axis=0)
                     continue
                 values = by_draw(table[column])

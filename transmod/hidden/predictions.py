@@ -22,7 +22,9 @@ from transmod.support.arrays import Array
 
 def prediction_columns(response: Response) -> list[str]:
     """One column for a response's mean, or one for each of its categories."""
-    return list(response.designs) if response.family.nominal else response.names
+    if response.family.nominal:
+        return list(response.designs)
+    return response.derived_probs or response.names
 
 
 def _natural(found: Pass, emission: Emission) -> list[Array]:
@@ -80,8 +82,8 @@ def _predicted(problem: HiddenProblem, params: Array, nodes: filtering.Nodes = N
                 _natural(found, emission),
                 showing(problem, response, found),
             )
-            if family.nominal:
-                columns.append(_mixed(joint, np.array(natural)))
+            if family.predicts_categories:
+                columns.append(_mixed(joint, np.array(family.category_probs(*natural))))
             elif family.circular:
                 columns.append(wrap(np.angle(_mixed(joint, family.resultant(*natural))))[None])
             elif family.trials is not None:
@@ -112,11 +114,9 @@ def pseudo_residuals(fit: Fit, data: Any = None, *, rng: Any = None) -> pd.DataF
         for response, emission in zip(problem.responses, found.tracks.emissions, strict=True):
             joint, natural = showing(problem, response, found), _natural(found, emission)
             upper.append(np.atleast_2d(_mixed(joint, emission.family.cdf(emission.y, *natural))))
-            atoms, below = emission.family.atoms(emission.y), emission.y.copy()
-            np.atleast_2d(below)[: len(response.codes)] -= 0.5 * atoms
             lower.append(
-                np.atleast_2d(_mixed(joint, emission.family.cdf(below, *natural)))
-                if atoms.any()
+                np.atleast_2d(_mixed(joint, emission.family.cdf_below(emission.y, *natural)))
+                if emission.family.atoms(emission.y).any()
                 else upper[-1]
             )
         return np.concatenate([*lower, *upper]).T
