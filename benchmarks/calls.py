@@ -139,7 +139,9 @@ def family_rows() -> Iterator[list[str]]:
     responses = {
         "gaussian": x,
         "student_t": 3 * state + rng.standard_t(4, len(x)),
+        "censored_gaussian": np.maximum(x, 0),
         "multivariate_gaussian": x,
+        "multivariate_t": 3 * state + rng.standard_t(4, len(x)),
         "gamma": size,
         "lognormal": size,
         "weibull": size,
@@ -151,13 +153,15 @@ def family_rows() -> Iterator[list[str]]:
         "bernoulli": wins > 1,
         "binomial": wins,
         "categorical": wins,
+        "ordinal": wins,
         "von_mises": angle,
         "wrapped_cauchy": angle,
     }
     for family in filter(wanted, responses):
-        formula = "x + other ~ 1" if family == "multivariate_gaussian" else "x ~ 1"
+        formula = "x + other ~ 1" if family.startswith("multivariate") else "x ~ 1"
+        option = tm.families.CensoredGaussian(lower=0) if family == "censored_gaussian" else family
         fit, result = timed(
-            hidden(data.assign(x=responses[family], other=np.log(size), trials=4), formula, family=family), 1
+            hidden(data.assign(x=responses[family], other=np.log(size), trials=4), formula, family=option), 1
         )
         yield [
             f"`{family}`",

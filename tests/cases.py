@@ -110,6 +110,12 @@ BUILDERS = {
         known_states="seen",
         transition="~ drug",
     ),
+    "hidden limited": lambda: hidden(
+        ["x ~ 1", "wins ~ 1"],
+        _responses().assign(x=lambda d: d["x"].clip(lower=-0.5), wins=lambda d: d["wins"] // 3),
+        family=[tm.families.CensoredGaussian(lower=-0.5, fixed={"sd": 1}), "ordinal"],
+        transition="~ drug",
+    ),
     "hidden named": lambda: hidden(
         "x ~ 1",
         _two(),

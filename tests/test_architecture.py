@@ -106,7 +106,10 @@ def callables():
             item = getattr(owner, name)
             if inspect.isroutine(item) and getattr(item, "__module__", "").startswith("transmod"):
                 yield f"{path}.{name}", item
-    yield from ((f"transmod.{name}", getattr(tm, name)) for name in ("compare", "load", "steps_and_angles", "wide_to_long"))
+    yield from (
+        (f"transmod.{name}", getattr(tm, name))
+        for name in ("compare", "load", "steps_and_angles", "wide_to_long")
+    )
     yield from ((f"transmod.datasets.{name}", getattr(tm.datasets, name)) for name in tm.datasets.__all__)
     yield from ((f"transmod.{item.__name__}", item) for item in CLASSES[:2])
 

@@ -1,5 +1,7 @@
 """Life tables, elapsed time, cycles and the delta method, against closed forms."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,7 +44,7 @@ def test_life_expectancy_is_the_life_table_of_the_risks(time, per_year, term, la
 
 def test_whole_years_are_age_last_birthday():
     fit = markov("y ~ age", lives(12, whole_years=True), absorbing=1).fix({"Intercept": -12, "age": 0.1})
-    expected = life_table(special.expit(-12 + 0.1 * (60 + np.arange(1, 361) // 12)), 1 / 12)
+    expected = life_table(special.expit(-12 + 0.1 * (59.5 + np.arange(1, 361) / 12)), 1 / 12)
     assert_allclose(fit.life_expectancy(60, 90)["estimate"], expected, rtol=2e-3)
 
 
@@ -71,6 +73,7 @@ def test_a_prevalence_weights_the_starts():
         ({"column": "years"}, "no column 'years'"),
         ({"at": {"age": 70}}, "set by age="),
         ({"to_age": 50}, "below to_age"),
+        ({"to_age": np.inf}, "finite"),
     ],
 )
 def test_life_expectancy_refuses_what_is_no_age(arguments, message):
@@ -107,6 +110,8 @@ def test_the_periodic_law_is_that_of_the_product_of_the_matrices(term, lag):
     table = fit.stationary(cycle={"hour": range(4)})
     assert table.index.names == ["hour", "state"]
     assert_allclose(table["estimate"], np.ravel(expected))
+    lines = fit.plot_stationary(cycle={"hour": range(4)}).axes[0].lines
+    assert_allclose([line.get_ydata() for line in lines[:2]], np.transpose(expected))
 
 
 def test_a_risk_ratio_has_the_textbook_interval():
@@ -143,3 +148,52 @@ def test_moves_are_the_complement_of_forbidden():
         markov("y ~ lag(y)", data, moves=moves, **barred)
     with pytest.raises(ValueError, match="way out"):
         markov("y ~ lag(y)", data, moves=moves, absorbing=1)
+
+
+@pytest.mark.parametrize(("time", "term"), [("t", "after(4)"), ("day", "after('2020-01-05')")])
+def test_after_is_one_from_that_time_on(time, term):
+    data = panel().assign(day=lambda d: pd.Timestamp("2020-01-01") + pd.to_timedelta(d["t"], unit="D"))
+    fit = markov(f"y ~ lag(y) + {term}", data.drop(columns={"t", "day"} - {time}), time=time).fit()
+    expected = markov("y ~ lag(y) + late", data.assign(late=1 * (data["t"] >= 4))).fit()
+    assert fit.params[term] == pytest.approx(expected.params["late"])
+    reopened = pickle.loads(pickle.dumps(fit))
+    assert_allclose(reopened.occupancy(9), expected.occupancy(9, path={"late": 1 * (np.arange(1, 10) >= 4)}))
+
+
+@pytest.mark.parametrize("terms", ["centred", "entry", "I(entry + t)", "centred + I(age > 80)"])
+def test_a_recoded_age_is_refused(terms):
+    data = lives().eval("centred = age - 70").eval("entry = age - t")
+    with pytest.raises(tm.NoAnswerError, match="all but determines 'age'"):
+        markov(f"y ~ {terms}", data, absorbing=1).fit().life_expectancy(60)
+
+
+def test_a_held_year_gives_a_period_life_table():
+    fit = markov("y ~ age + t", lives(), absorbing=1).fix({"Intercept": -10, "age": 0.1, "t": -0.2})
+    expected = life_table(special.expit(-10 + 0.1 * np.arange(61, 91) - 0.4), 1)
+    assert_allclose(fit.life_expectancy(60, 90, path={"t": 2})["estimate"], expected)
+
+
+def test_a_path_for_the_time_changes_no_length_of_a_step():
+    fit = markov("y ~ lag(y) + t", panel().eval("t = 2000 + 2 * t")).fit()
+    held = {"t": [2004] * 3}
+    assert_allclose(fit.time_in_state(3, 0, path=held, elapsed=True), 2 * fit.time_in_state(3, 0, path=held))
+    with pytest.raises(ValueError, match="no path replaces it"):
+        markov("y ~ lag(y) + t", panel(), step="wave").fit().time_in_state(
+            3, path={"t": [1] * 3}, elapsed=True
+        )
+
+
+def test_moves_may_be_any_iterable_of_pairs_but_no_mapping():
+    pairs = markov("y ~ lag(y)", panel(), moves=zip([0, 1], [1, 0], strict=True))
+    assert pairs.fit().k_params == 2
+    with pytest.raises(ValueError, match="not a mapping"):
+        markov("y ~ lag(y)", panel(), moves={0: [1], 1: [0]})
+
+
+def test_a_row_with_a_response_that_the_dead_lack_is_of_somebody_alive():
+    matrix = np.array([[0.8, 0.15, 0.05], [0.1, 0.7, 0.2], [0, 0, 1]])
+    data = panel(matrix, 600, first=[0.5, 0.5, 0])
+    data = data.assign(dead=data["y"].where(data["y"] == 2), x=data["x"].where(data["y"] < 2))
+    fit = hidden("x ~ 1", data, k_states=3, absorbing=2, known_states="dead").fit()
+    assert ((fit.decode() == 2) == (data["y"] == 2)).all()
+    assert_allclose(fit.transition_matrix(), matrix, atol=0.03)

@@ -1,6 +1,7 @@
 """Hidden states with names, a fixed first law, and terms for single moves."""
 
 import io
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -115,3 +116,69 @@ def test_a_term_for_one_move_is_a_zero_in_the_others():
 def test_what_cannot_be_meant_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         hidden("x ~ 1", panel(), **options)
+
+
+def volatile():
+    data = panel(TWO, 40, 40)
+    return data.assign(x=np.random.default_rng(1).normal(0, 3 - 2.5 * data["y"]))
+
+
+def test_a_fixed_mean_is_a_constraint_and_the_states_then_sort_by_spread():
+    fixed = hidden("x ~ 1", volatile(), family=tm.families.Gaussian(fixed={"mean": 0.1})).fit()
+    free = hidden("x ~ 1", volatile(), sort_by="x.sd").fit()
+    expected = free.model.fit_constrained({"x.mean[0]:Intercept": 0.1, "x.mean[1]:Intercept": 0.1})
+    assert_allclose(fixed.params, expected.params[fixed.params.index], atol=1e-4)
+    assert_allclose(fixed.emission_params()["estimate"], [0.1, 0.1, 0.5, 3], rtol=0.08)
+    assert_allclose(fixed.predict(), 0.1)
+    assert free.compare_lr_test(fixed).df == 2
+    assert pickle.loads(pickle.dumps(fixed)).loglike() == pytest.approx(fixed.llf)
+    given = {"transition": TWO, "initial": [0.5, 0.5], "x.mean": 0.1, "x.sd": [1, 2]}
+    assert_allclose(fixed.model.fix(given).emission_params()["estimate"], [0.1, 0.1, 1, 2])
+
+
+def test_masks_by_name_and_by_a_fixed_probability_agree():
+    data = panel(np.array([[0.7, 0.3], [0, 1]]), 200, 5, first=[1, 0])
+    data["seen"] = (data["y"] == 0) * (np.random.default_rng(1).random(len(data)) < 0.8) * 1
+    options = {"states": ["alive", "dead"], "absorbing": "dead", "initial": {"alive": 1}}
+    families = [
+        tm.families.Categorical(allowed=[[1, 1], [1, 0]]),
+        tm.families.Categorical(allowed={"dead": 0, "alive": [0, 1]}),
+        tm.families.Bernoulli(fixed={"mean": [None, 0]}),
+    ]
+    first, *others = (hidden("seen ~ 1", data, family=family, **options).fit() for family in families)
+    for other in others:
+        assert_allclose(
+            [other.llf, *other.params, *other.bse], [first.llf, *first.params, *first.bse], atol=1e-4
+        )
+        assert pickle.loads(pickle.dumps(other)).loglike() == pytest.approx(first.llf)
+
+
+def test_each_state_can_have_its_own_random_effect():
+    data, rng = panel(TWO, 120, 30), np.random.default_rng(1)
+    levels = rng.normal([0, 10], [0.4, 1.2], (120, 2))
+    data["x"] = levels[data["id"], data["y"]] + rng.normal(size=len(data))
+    fit = hidden("x ~ 1 + (1 | id)", data, family=tm.families.Gaussian(random="by_state")).fit(n_starts=1)
+    assert list(fit.random_effects) == ["x.mean[0]:Intercept", "x.mean[1]:Intercept"]
+    assert_allclose(fit.random_effects_sd()["estimate"], levels.std(axis=0), rtol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "options", "message"),
+    [
+        ("x ~ z", {"fixed": {"mean": 0}}, {}, "no terms but the intercept"),
+        ("x ~ 1", {"fixed": {"sd": -1}}, {}, "outside its range"),
+        ("x ~ 1", {"fixed": {"sd": [1, 2, 3]}}, {}, "each of the 2 states"),
+        ("x ~ 1", {"shared": "sd"}, {"sort_by": "x.sd"}, "sort_by cannot be"),
+        ("x ~ 1", {}, {"sort_by": "x.sd", "absorbing": 1}, "Drop sort_by"),
+    ],
+)
+def test_fixed_and_sorted_parameters_must_make_sense(formula, family, options, message):
+    with pytest.raises(ValueError, match=message):
+        hidden(formula, panel(), family=tm.families.Gaussian(**family), **options)
+
+
+def test_fits_with_different_floors_are_not_nested():
+    data = panel().assign(x=lambda d: d["x"].clip(lower=0))
+    one, other = (hidden("x ~ 1", data, family=tm.families.CensoredGaussian(0, x)).fit() for x in (None, 99))
+    with pytest.raises(ValueError, match="bounds"):
+        one.compare_lr_test(other)

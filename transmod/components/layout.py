@@ -34,6 +34,8 @@ class Part:
     """Of each column."""
     loaded: bool = False
     """Whether its random effects are multiples of the other parts' and have no spread of their own."""
+    intercepts: Array | None = None
+    """A given amount in each equation, where the design is the intercept alone."""
 
     @classmethod
     def build(
@@ -189,8 +191,11 @@ class Layout:
         result, filled = np.zeros((n_fixed + n_effects + 2, sum(sizes))), 0
         for name, part in self.parts.items():
             anchors = (bases[name].anchors * part.signs).T
-            for numbers in self._numbers[name]:
-                np.add.at(result[:, filled : filled + anchors.shape[1]], numbers, anchors)
+            for equation, numbers in enumerate(self._numbers[name]):
+                block = result[:, filled : filled + anchors.shape[1]]
+                np.add.at(block, numbers, anchors)
+                if part.intercepts is not None:
+                    block[-2] += part.intercepts[equation] * anchors[0]
                 filled += anchors.shape[1]
         return result[:n_fixed].T, result[n_fixed:-2].T, result[-2]
 
@@ -201,6 +206,8 @@ class Layout:
         signs = self.parts[part].signs
         vector = np.concatenate([params[:n_fixed], np.zeros(len(self.effects)), [1, 0]])
         coefficients = (vector[numbers] * signs).ravel()
+        if (intercepts := self.parts[part].intercepts) is not None:
+            coefficients += intercepts
         if nodes is None or not self.parts[part].design.formula.random:
             return coefficients, None
         factor = self.covariance.factor(params[n_fixed:])

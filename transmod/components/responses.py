@@ -1,7 +1,7 @@
 """One response of a hidden model: its column, its family, and a design for each parameter."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from transmod.data.factors import Coded, Factor, Scope
 from transmod.data.formula import Formula, column_name, parse
 from transmod.data.variables import PanelValues
 from transmod.families import Family
+from transmod.families.base import CERTAIN_LOGIT
 from transmod.support.arrays import Array
 from transmod.support.checks import nearest
 
@@ -62,13 +63,13 @@ class Response:
         cls,
         formula: Formula,
         family: Family,
-        n_states: int,
+        states: list[Any],
         categories: list[Any] | None,
         design: Callable[[str, Formula], Design],
     ) -> "Response":
         codes = outcome_codes(formula, family)
         names = [column_name(code) or code for code in codes]
-        family = family.bind(categories or names, n_states)
+        family = family.with_states(states).bind(categories or names, len(states))
         if family.multivariate and len(family.driven) != len(names):
             raise ValueError(
                 f"{type(family).__name__}.driven must name one parameter for each of the columns {names}, "
@@ -81,6 +82,8 @@ class Response:
             own = formula if parameter in family.driven else parse(text)
             if not own.terms:
                 raise ValueError(f"The formula for {label} has no terms.")
+            if parameter in family.fixed and (own.terms != ((),) or own.random or own.offsets):
+                raise ValueError(f"{label} is fixed, so its formula can have no terms but the intercept.")
             designs[label] = design(label, own)
         return cls(", ".join(names), codes, family, categories, designs)
 
@@ -108,7 +111,8 @@ class Response:
         parts = []
         for parameter, (name, design) in zip(family.parameters, self.designs.items(), strict=True):
             equations = [f"{name}[{state}]" for state in states]
-            free = dict(zip(equations, family.free(parameter, len(states)), strict=True))
+            fixed = family.fixed_on_link_scale(parameter, len(states))
+            free = dict(zip(equations, family.free(parameter, len(states)) & np.isnan(fixed), strict=True))
             ties: dict[str, str] = {}
             for entry in family.shared:
                 owner, _, term = entry.partition(":")
@@ -133,13 +137,13 @@ class Response:
                 ties: Any = ties,
                 free: Any = free,
             ) -> str | None:
-                return (
-                    prefixed(name if is_random or term in ties else equation, column)
-                    if free[equation]
-                    else None
-                )
+                is_common = family.random == "shared" if is_random else term in ties
+                return prefixed(name if is_common else equation, column) if free[equation] else None
 
-            parts.append(Part.build(name, design, equations, label))
+            part = Part.build(name, design, equations, label)
+            parts.append(
+                replace(part, intercepts=np.nan_to_num(fixed)) if parameter in family.fixed else part
+            )
         if unmatched:
             choices = [
                 *family.parameters,
@@ -212,7 +216,7 @@ class Response:
         for name, link, eta in zip(self.designs, self.family.parameters.values(), linked, strict=True):
             if np.isnan(eta).any() or (link != "logit" and np.isinf(eta).any()):
                 raise ValueError(f"{name!r} cannot be {given.get(name)!r}, which is outside its range.")
-        return [np.nan_to_num(eta, posinf=90, neginf=-90) for eta in linked]
+        return [np.nan_to_num(eta, posinf=CERTAIN_LOGIT, neginf=-CERTAIN_LOGIT) for eta in linked]
 
     def placeholder(self) -> Any:
         """Some value that the family can produce."""

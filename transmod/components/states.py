@@ -116,6 +116,8 @@ class StateSpace:
 
     def _marked(self, option: str, given: Any) -> Array:
         """(from, to) marks for one pair of states, or a list of pairs."""
+        if isinstance(given, Mapping):
+            raise ValueError(f"{option} takes a list of (from, to) pairs, not a mapping.")
         moves, marks = as_list(given), np.zeros((len(self), len(self)), dtype=bool)
         if len(moves) == 2 and all(isinstance(move, Hashable) and move in self.labels for move in moves):
             moves = [moves]

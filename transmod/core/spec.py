@@ -1,7 +1,7 @@
 """A model as the caller described it: formulas, options, and data given as arrays."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,10 +49,13 @@ class Spec:
         cls, formula: Any, frame: pd.DataFrame, options: dict[str, Any], arrays: dict[str, list[str]]
     ) -> "Spec":
         """Options that are vectors become columns of ``frame``."""
+        options = {name: list(item) if isinstance(item, Iterator) else item for name, item in options.items()}
         for name in COLUMN_OPTIONS:
             if not isinstance(options.get(name), Hashable) or isinstance(options.get(name), tuple):
                 options[name] = attach(frame, name, options[name])
-        scope = Scope([name for name in columns.column_names(frame) if isinstance(name, str)])
+        scope = Scope(
+            [name for name in columns.column_names(frame) if isinstance(name, str)], time=options["time"]
+        )
         return cls(copy.copy(formula), copy.deepcopy(options), scope, arrays)
 
     def capture(self, formulas: list[Formula], frame: pd.DataFrame, namespace: Any) -> None:

@@ -82,6 +82,8 @@ class Scope:
     """The columns of labels that were no Categorical, and so are none in a formula's code."""
     derived: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The code that has become columns of the data, with the columns that it ``reads`` and its ``width``."""
+    time: Any = None
+    """The column that ``after`` reads."""
 
     def capture(self, formulas: Iterable[Formula], namespace: Mapping[str, Any]) -> None:
         """Keep just the objects that the formulas name."""
@@ -167,6 +169,13 @@ class _Rewriter(ast.NodeTransformer):
                 )
             kind = "mean of all" if options == ["all_rows=True"] else "mean"
             return self.argument(Variable(ast.unparse(node.args[0]), kind))
+        if function == "after" and function not in self.scope.objects:
+            if self.scope.time is None or len(node.args) != 1 or node.keywords:
+                raise ValueError("after(c) takes one time, and needs the model's time=.")
+            time = self.argument(self.context._replace(column=self.scope.time))
+            return ast.BinOp(
+                ast.Constant(1.0), ast.Mult(), ast.Compare(time, [ast.GtE()], [self.visit(node.args[0])])
+            )
         if function in ("lag", "first"):
             outer, steps = self.context, steps_argument(node)
             if outer.kind == "first":
@@ -186,7 +195,7 @@ class _Rewriter(ast.NodeTransformer):
             return node
         known = {**vars(builtins), **_FUNCTIONS, **self.scope.objects}
         if function not in known:
-            choices = [*_FUNCTIONS, "lag", "lags", "first", "group_mean"]
+            choices = [*_FUNCTIONS, "lag", "lags", "first", "group_mean", "after"]
             raise ValueError(f"Unknown function {function!r} in the formula. {nearest(function, choices)}")
         if learner := self.scope.learner(function):
             node.func = ast.Name(f"_transform{len(self.transforms)}", ast.Load())

@@ -175,6 +175,7 @@ class Search:
         if not np.isfinite(optimum.value):
             return
         contends = not self.found or optimum.value > self.found[0].value + _SAME
+        contends |= self._shares is not None  # The swapped twin of the best can be just as high.
         flaw = self._flaw(optimum.point, finished=contends and self.maxiter > 0)
         if flaw is None:
             self.found = sorted([*self.found, optimum], key=lambda item: -item.value)

@@ -1,17 +1,19 @@
 """What an emission family must provide, and defaults for all that it may leave out."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
 from transmod.support.arrays import Array
-from transmod.support.checks import check_options
+from transmod.support.checks import check_choice, check_options
 from transmod.support.tolerances import POSITIVE, ROUNDING
 
 LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
+CERTAIN_LOGIT = 90.0
+"""Stands for a given probability of zero or one, which it rounds to."""
 _STEP = 1e-4
 """On the link scale. Differences of differences lose digits with a smaller one."""
 _LEAST_VARIANCE = 1e-3
@@ -62,6 +64,11 @@ class Family:
     shared : list of str
         What is the same in every state: a parameter (``"sd"``), a term of the emission formula
         (``"age"``), or a term of another parameter (``"sd:age"``).
+    fixed : dict, optional
+        Parameters that are not estimated, such as ``{"mean": 0}``: one value, or one for each state with None
+        where it is estimated.
+    random : {"shared", "by_state"}
+        Whether a group's random effect moves all states alike, or each state draws its own.
     **formulas : str
         A formula for any parameter but the first, such as ``sd="~ age"``.
 
@@ -117,9 +124,25 @@ class Family:
     location = False
     mean_range = (-np.inf, np.inf)
     support = "values for which the density is defined"
+    fixed: Mapping[str, Any] = {}
+    random = "shared"
 
-    def __init__(self, *, shared: str | Sequence[str] = (), **formulas: str) -> None:
+    def __init__(
+        self,
+        *,
+        shared: str | Sequence[str] = (),
+        fixed: Mapping[str, Any] | None = None,
+        random: str = "shared",
+        **formulas: str,
+    ) -> None:
+        check_choice("random", random, ["shared", "by_state"])
+        if not isinstance(fixed, Mapping | None):
+            raise ValueError(
+                f"fixed takes a value for each of some parameters, as in {{'mean': 0}}, not {fixed!r}."
+            )
         self.shared = [shared] if isinstance(shared, str) else list(shared)
+        self.fixed = {name: np.asarray(value, dtype=float).tolist() for name, value in (fixed or {}).items()}
+        self.random = random
         self.formulas = formulas
         if self.parameters:
             self._check_formulas()
@@ -129,6 +152,13 @@ class Family:
             if name in self.formulas:
                 raise ValueError(f"The emission formula drives {name!r}. Put its terms there.")
         check_options(self.formulas, {"shared", *self.parameters, *map(self.kind, self.parameters)})
+        check_options(self.fixed, self.parameters)
+        for name in self.fixed:
+            if self.nominal or self.parameters[name] == "atanh":
+                raise ValueError(
+                    f"{name!r} cannot be fixed alone, since it constrains other parameters. Use "
+                    "fit_constrained()."
+                )
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options().items())
@@ -136,7 +166,39 @@ class Family:
 
     def options(self) -> dict[str, Any]:
         """The arguments that would build this family again."""
-        return {**({"shared": self.shared} if self.shared else {}), **self.formulas}
+        given = {
+            "shared": self.shared,
+            "fixed": self.fixed,
+            "random": self.random != "shared" and self.random,
+        }
+        return {**{name: value for name, value in given.items() if value}, **self.formulas}
+
+    def form(self) -> dict[str, Any]:
+        """The options that two fits must agree on to be nested."""
+        free = {"shared", "fixed", "random", *self.formulas}
+        return {name: value for name, value in self.options().items() if name not in free}
+
+    def with_states(self, states: list[Any]) -> Self:
+        """The family for a chain with these states, if its options name them."""
+        return self
+
+    def fixed_on_link_scale(self, parameter: str, n_states: int) -> Array:
+        """A parameter's fixed value in each state, and NaN where it is estimated."""
+        values = np.asarray(self.fixed.get(parameter, np.nan))
+        if values.shape not in ((), (n_states,)):
+            raise ValueError(
+                f"fixed needs one value of {parameter!r}, or one for each of the {n_states} states."
+            )
+        link = self.parameters[parameter]
+        with np.errstate(all="ignore"):
+            eta = SCALES[link].link(values)
+        if (np.isnan(eta) != np.isnan(values)).any() or (link != "logit" and np.isinf(eta).any()):
+            raise ValueError(
+                f"{parameter!r} cannot be fixed at {self.fixed[parameter]}, which is outside its range."
+            )
+        return np.asarray(
+            np.broadcast_to(np.clip(eta, -CERTAIN_LOGIT, CERTAIN_LOGIT) if link == "logit" else eta, n_states)
+        )
 
     def bind(self, labels: list[Any], n_states: int) -> Self:
         """The family for data with these categories or columns, if its parameters depend on them."""
@@ -179,7 +241,7 @@ class Family:
     @property
     def names_states(self) -> bool:
         """Whether the options treat the states differently, so that they cannot be exchanged."""
-        return False
+        return any(len(np.unique(values)) > 1 for values in self.fixed.values())
 
     def supports(self, y: Array) -> Array:
         """Mark the values that the family can produce."""

@@ -1,7 +1,7 @@
 """A response with unordered categories, some of which a state may never show."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +19,9 @@ class Categorical(Family):
 
     Parameters
     ----------
-    allowed : array_like, optional
+    allowed : array_like or dict, optional
         States by categories: 0 where the state never shows the category, as in a misclassification model.
+        Or the categories that each state can show, such as ``{"well": ["well", "mild"], ...}``.
     shared : list of str
         As for ``Family``.
     """
@@ -29,20 +30,46 @@ class Categorical(Family):
     discrete = True
     nominal = True
     mean_range = (0, 1)
+    by_name: dict[Any, Any] | None = None
 
     def __init__(self, allowed: Any = None, **options: Any) -> None:
         super().__init__(**options)
-        self.allowed = None if allowed is None else np.asarray(allowed, dtype=bool)
+        self.by_name = dict(allowed) if isinstance(allowed, Mapping) else None
+        self.allowed = (
+            None if allowed is None or self.by_name is not None else np.asarray(allowed, dtype=bool)
+        )
         self.mask = np.ones((1, 1), dtype=bool)
         """(category, state), once bound to data."""
 
     def options(self) -> dict[str, Any]:
-        mask = {} if self.allowed is None else {"allowed": self.allowed.astype(int).tolist()}
-        return {**mask, **super().options()}
+        allowed = self.by_name if self.allowed is None else self.allowed.astype(int).tolist()
+        return super().options() if allowed is None else {"allowed": allowed, **super().options()}
+
+    def with_states(self, states: list[Any]) -> Self:
+        if self.by_name is None:
+            return self
+        if set(self.by_name) != set(states):
+            raise ValueError(
+                f"allowed must name each of the states {states}, not {list(self.by_name)}. Give a state that "
+                "is never measured a category of its own, such as 'dead'."
+            )
+        ordered = copy.copy(self)
+        ordered.by_name = {state: self.by_name[state] for state in states}
+        return ordered
+
+    def _allowed(self, labels: list[Any], n_states: int) -> Array:
+        if self.by_name is None:
+            return np.ones((n_states, len(labels)), dtype=bool) if self.allowed is None else self.allowed
+        shown = [
+            list(item) if isinstance(item, list | tuple | set) else [item] for item in self.by_name.values()
+        ]
+        if unknown := [label for item in shown for label in item if label not in labels]:
+            raise ValueError(f"allowed names {unknown[0]!r}, which is not among the categories {labels}.")
+        return np.array([[label in item for label in labels] for item in shown])
 
     def bind(self, labels: list[Any], n_states: int) -> Self:
         check_limit("states", len(labels), "The response has that many categories; is it continuous?")
-        allowed = np.ones((n_states, len(labels)), dtype=bool) if self.allowed is None else self.allowed
+        allowed = self._allowed(labels, n_states)
         if allowed.shape != (n_states, len(labels)) or not (allowed.any(0).all() and allowed.any(1).all()):
             raise ValueError(
                 f"allowed must have a row for each of the {n_states} states and a column for each of the "

@@ -36,12 +36,10 @@ def _check_same_form(full: HiddenProblem, restricted: HiddenProblem) -> None:
     if not np.array_equal(np.asarray(full.given_first), np.asarray(restricted.given_first)):
         raise NotNested("The fits do not fix the same law of the first state. Give both the same initial=.")
     for one, other in zip(full.responses, restricted.responses, strict=True):
-        if type(one.family) is not type(other.family) or one.family.options().get(
-            "allowed"
-        ) != other.family.options().get("allowed"):
+        if type(one.family) is not type(other.family) or one.family.form() != other.family.form():
             raise NotNested(
-                f"The fits are not nested: they give {one.name!r} different families or masks. Compare "
-                "their AIC."
+                f"The fits are not nested: they give {one.name!r} different families, masks or bounds. "
+                "Compare their AIC."
             )
     if full.order < restricted.order:
         raise NotNested(

@@ -20,6 +20,13 @@ def _relabelling(problem: HiddenProblem, w: Array, like: Array | None) -> tuple[
             for name, item in zip(response.designs, emission.predictors, strict=True)
         ]
         order = linear_sum_assignment(sum(np.minimum(gap**2, 9).mean(axis=2) for gap in gaps))[1]
+    elif not problem.is_labelled and problem.sort_by is not None:
+        number, response = next(
+            pair for pair in enumerate(problem.responses) if problem.sort_by in pair[1].designs
+        )
+        values = emissions[number].family.natural(emissions[number].eta(w, None, order))
+        by_row = values[list(response.designs).index(problem.sort_by)]
+        order = np.argsort(by_row.reshape(problem.k_states, -1).mean(axis=1), kind="stable")
     elif not problem.is_labelled:
         emission = next((item for item in emissions if not item.family.circular), emissions[0])
         means = emission.family.mean(*emission.family.natural(emission.eta(w, None, order)))

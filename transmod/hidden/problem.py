@@ -48,7 +48,7 @@ class HiddenProblem(HiddenStructure, Problem):
 
     @cached_property
     def sources(self) -> Sequence[Tracks]:
-        return [hidden_tracks(self, self.rows)]
+        return [hidden_tracks(self, self.rows, [self.silent(item) for item in self.responses])]
 
     @cached_property
     def windows(self) -> Windows:

@@ -101,7 +101,9 @@ def _natural_start(problem: HiddenProblem, given: dict[str, Any], exact: bool) -
                 if name in given:
                     w[problem.columns[name]] = (eta - problem.centre(name))[:, None]
     offsets = problem.working_map[2] + problem.by_part(problem.centre)
-    w = w + offsets * problem.by_part(lambda part: part in given)
+    w = w + offsets * problem.by_part(
+        lambda part: part in given and problem.layout.parts[part].intercepts is None
+    )
     if exact and not np.allclose(
         problem.coordinates.w(problem.coordinates.z(w))[problem.by_part(lambda part: part in given)],
         w[problem.by_part(lambda part: part in given)],

@@ -8,7 +8,7 @@ from transmod.core.problem import Problem
 from transmod.estimation.predictors import Predictors
 from transmod.estimation.tracks import Emission, Tracks
 from transmod.hidden.rows import HiddenRows
-from transmod.support.arrays import distinct_rows
+from transmod.support.arrays import Array, distinct_rows
 
 
 def _emission(problem: Problem, rows: HiddenRows, number: int) -> Emission:
@@ -37,7 +37,8 @@ def _emission(problem: Problem, rows: HiddenRows, number: int) -> Emission:
     return Emission(response.family, y, None if observed.all() else observed, predictors)
 
 
-def hidden_tracks(problem: Problem, rows: HiddenRows) -> Tracks:
+def hidden_tracks(problem: Problem, rows: HiddenRows, silent: list[Array]) -> Tracks:
+    """``silent`` marks, for each response, the states in which it is never measured."""
     sample, heads = problem.sample, rows.starts[:-1]
     index = np.zeros(len(rows.rows), dtype=np.int64)
     index[rows.needs_matrix] = sample.designs["transition"].index if rows.needs_matrix.any() else 0
@@ -57,9 +58,11 @@ def hidden_tracks(problem: Problem, rows: HiddenRows) -> Tracks:
         if rows.known is None
         else np.ascontiguousarray(np.where(problem.space.allowed[rows.known], 0, -np.inf).T)
     )
-    if rows.living is not None:
-        allowed = np.zeros((len(problem.space), len(index))) if allowed is None else allowed
-        allowed[np.outer(problem.space.is_exact, rows.living)] = -np.inf
+    # Whoever is known to be alive, or has a response that the dead never have, is in no such state.
+    for states, steps in [(problem.space.is_exact, rows.living), *zip(silent, rows.observed, strict=True)]:
+        if steps is not None and states.any():
+            allowed = np.zeros((len(problem.space), len(index))) if allowed is None else allowed
+            allowed[np.outer(states, steps)] = -np.inf
     group = sample.units.of_group[sample.panel.group[rows.rows[heads]]]
     emissions = [_emission(problem, rows, number) for number in range(len(problem.responses))]
     tracks = Tracks(

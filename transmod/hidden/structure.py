@@ -39,6 +39,7 @@ class HiddenStructure(Structure):
         "initial": "estimated",
         "order": 1,
         "known_states": None,
+        "sort_by": None,
     }
 
     @staticmethod
@@ -74,7 +75,7 @@ class HiddenStructure(Structure):
     def _declare(self) -> None:
         options = self.options
         labels = self._labels()
-        self.k_states = size = len(labels)
+        self.k_states = len(labels)
         self.order = check_count("order", options["order"], 0)
         check_choice("order", self.order, [0, 1, 2])
         self.space = StateSpace.build(labels, max(self.order, 1), options)
@@ -115,13 +116,14 @@ class HiddenStructure(Structure):
             Response.declare(
                 formula.with_first_steps(self.learned.get("first_steps", 1)),
                 family,
-                size,
+                labels,
                 categories,
                 self._design,
             )
             for (formula, family), categories in zip(emissions, self.learned["categories"], strict=True)
         ]
         self._check_responses()
+        self.sort_by = self._read_sort_by()
         self.held_back = max(
             design.deepest_lag for response in self.responses for design in response.designs.values()
         )
@@ -160,6 +162,26 @@ class HiddenStructure(Structure):
                     raise ValueError(
                         f"The response {clash[0].column!r} cannot predict itself. Use lag({clash[0].column})."
                     )
+
+    def _read_sort_by(self) -> str | None:
+        """The parameter that orders the states, or None for the mean of the first non-circular response."""
+        varying = [
+            label
+            for response in self.responses
+            for name, label in zip(response.family.parameters, response.designs, strict=True)
+            if name not in response.family.fixed
+            and not {name, response.family.kind(name)} & set(response.family.shared)
+        ]
+        if (chosen := self.options["sort_by"]) is not None:
+            if self.has_meaning:
+                raise ValueError(
+                    "Other options give the states a meaning, so they cannot be sorted. Drop sort_by."
+                )
+            check_choice("sort_by", chosen, varying)
+            return str(chosen)
+        first = next((item for item in self.responses if not item.family.circular), self.responses[0])
+        has_equal_means = first.family.fixed and first.located[0] not in varying
+        return varying[0] if has_equal_means and varying else None
 
     def lags_beside_effects(self, response: Response) -> list[Variable]:
         """The response's own lags and first values, if it has both a lag and a random effect."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from transmod.core.fit import Fit
 from transmod.models.arguments import At, Seed, public
-from transmod.plots.curves import plot_stationary, plot_transition_probs
+from transmod.plots.curves import plot_cycle, plot_stationary, plot_transition_probs
 from transmod.plots.diagnostics import plot_acf, plot_diagnostics, plot_qq, plot_random_effects
 from transmod.plots.matrix import plot_diagram, plot_transition_matrix
 from transmod.plots.occupancy import plot_occupancy
@@ -81,7 +81,13 @@ class Figures(ABC):
 
     @public
     def plot_stationary(
-        self, covariate: str | None = None, values: Any = None, at: At = None, *, ax: Any = None
+        self,
+        covariate: str | None = None,
+        values: Any = None,
+        at: At = None,
+        *,
+        cycle: At = None,
+        ax: Any = None,
     ) -> "Figure":
         """``stationary`` against a covariate with 95% bands.
 
@@ -92,12 +98,18 @@ class Figures(ABC):
         ----------
         at : mapping, optional
             The values of other covariates. A list gives a curve for each of its values.
+        cycle : mapping, optional
+            As in ``stationary``. The periodic law is then drawn over the cycle, in place of a covariate.
 
         Returns
         -------
         Figure
             The matplotlib figure that was drawn in.
         """
+        if cycle is not None:
+            if covariate is not None or values is not None:
+                raise ValueError("Give cycle, or a covariate and its values, not both.")
+            return plot_cycle(self._fit, cycle, at, ax=ax)
         return plot_stationary(self._fit, covariate, values, at, ax=ax)
 
     @public

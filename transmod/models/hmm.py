@@ -36,6 +36,8 @@ order : {0, 1, 2}
     Of the hidden chain. Order 0 is a mixture, whose first rows have their own law only if ``initial`` is
     a formula. With order 2, a track's second state is drawn as if its first had lasted two steps, unless
     the start is stationary.
+sort_by : str, optional
+    The emission parameter that orders the states, such as ``"x.sd"``. By default, the first mean.
 known_states : str
     A column with the state where it is known, and missing values elsewhere.
 exact : state, list or False
@@ -107,6 +109,7 @@ class HMMPooled(PanelModel[HMMPooledResults]):
         initial: str | Mapping[Any, float] = "estimated",
         order: int = 1,
         known_states: Any = None,
+        sort_by: str | None = None,
         absorbing: Any = None,
         forbidden: Any = None,
         moves: Any = None,
@@ -160,6 +163,7 @@ class HMMPooled(PanelModel[HMMPooledResults]):
         initial: str | Mapping[Any, float] = "estimated",
         order: int = 1,
         known_states: Any = None,
+        sort_by: str | None = None,
         absorbing: Any = None,
         forbidden: Any = None,
         moves: Any = None,

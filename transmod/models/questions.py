@@ -336,6 +336,7 @@ class Questions:
         *,
         start: Any = None,
         at: At = None,
+        path: At = None,
         contrast: Contrast = None,
         alpha: float = 0.05,
         method: str = "delta",
@@ -357,6 +358,9 @@ class Questions:
         start : state, tuple or law, optional
             By default, each living state in turn. A law, such as the prevalence at that age, gives one
             answer under ``from="start"``, and is taken as known.
+        path : mapping, optional
+            A covariate's value at each step, or one value that holds it. Holding the calendar year gives a
+            period life table.
 
         Returns
         -------
@@ -370,6 +374,7 @@ class Questions:
             column,
             start=start,
             at=at,
+            path=path,
             contrast=contrast,
             intervals=Intervals(alpha, method, n_sim, rng),
         )

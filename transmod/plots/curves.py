@@ -13,7 +13,7 @@ from transmod.core.problem import Problem
 from transmod.data import columns
 from transmod.plots.style import colours, panels, rightmost, state_legend, text
 from transmod.quantities import scenarios
-from transmod.quantities.long_run import stationary
+from transmod.quantities.long_run import periodic_law, stationary
 from transmod.quantities.matrices import transition_probs
 from transmod.quantities.routes import changing
 from transmod.quantities.uncertainty import Intervals
@@ -69,17 +69,21 @@ def _grid(problem: Problem, covariate: str | None, values: Any) -> tuple[str, li
     return covariate, list(values)
 
 
+def _each_setting(at: scenarios.At) -> dict[str, scenarios.At]:
+    """Each combination of the values that ``at`` lists, by its label."""
+    listed = {key: list(value) for key, value in at.items() if np.ndim(value)}
+    settings = [dict(zip(listed, values, strict=True)) for values in product(*listed.values())]
+    return {", ".join(f"{key} = {value}" for key, value in one.items()): {**at, **one} for one in settings}
+
+
 def _tables_along(
     table_at: Callable[..., pd.DataFrame], covariate: str, x: list[Any], at: scenarios.At
 ) -> dict[str, Array]:
-    """An (x, cell, column) table for each combination of the values that ``at`` lists, by its label."""
-    listed = {key: list(value) for key, value in at.items() if np.ndim(value) and key != covariate}
-    settings = [dict(zip(listed, values, strict=True)) for values in product(*listed.values())]
+    """An (x, cell, column) table for each setting, by its label."""
+    others = {key: value for key, value in at.items() if key != covariate}
     return {
-        ", ".join(f"{key} = {value}" for key, value in setting.items()): (
-            table_at({**at, **setting, covariate: x}).to_numpy().reshape(len(x), -1, 4)
-        )
-        for setting in settings
+        label: table_at({**setting, covariate: x}).to_numpy().reshape(len(x), -1, 4)
+        for label, setting in _each_setting(others).items()
     }
 
 
@@ -191,6 +195,21 @@ def plot_stationary(
             for key, value in held.items()
         )
         axes.set_title(text(f"Held at {', '.join(listed)}", 70), fontsize="small")
+    state_legend(axes, problem.states)
+    _settings_legend(axes, list(tables))
+    return figure
+
+
+def plot_cycle(fit: Fit, cycle: Any, at: Any, *, ax: Any = None) -> "Figure":
+    """The periodically stationary law with 95% bands."""
+    problem, tables = fit.problem, {}
+    for label, setting in _each_setting(scenarios.read_setting(at)).items():
+        table = periodic_law(fit, cycle, setting, contrast=None, intervals=Intervals())
+        tables[label] = table.to_numpy().reshape(-1, len(problem.space), 4)
+    places = table.index.get_level_values(0)[:: len(problem.space)]
+    figure, (axes,) = panels(ax)
+    _curves(axes, list(places), tables, str(places.name))
+    axes.set_ylabel("periodically stationary probability")
     state_legend(axes, problem.states)
     _settings_legend(axes, list(tables))
     return figure

@@ -13,6 +13,7 @@ from transmod.core.problem import Problem
 from transmod.data import columns
 from transmod.data.clock import as_numbers
 from transmod.data.courses import Course, learn_course
+from transmod.data.factors import Variable
 from transmod.quantities import scenarios
 from transmod.quantities.chains import crossed, history_index, state_index
 from transmod.quantities.horizon import check_horizon, over_steps, read_path, read_start
@@ -27,6 +28,8 @@ from transmod.support.tolerances import NEGLIGIBLE
 
 _UNEVEN = 0.15
 """Steps that differ from their mean length by more than this share are not one unit. Months pass."""
+_STANDS_FOR_AGE = 0.8
+"""Covariates that explain this share of the age's variance are a recoding of it, or the age at entry."""
 
 
 def _weighted_time(
@@ -110,8 +113,14 @@ def time_in_state(
     n_steps, size = max(horizons), len(problem.space)
     path, by_elapsed = read_path(problem, path, n_steps), not np.ndim(elapsed) and bool(elapsed)
     weights = _step_weights(n_steps, discount, elapsed) * (np.arange(n_steps) < np.array(horizons)[:, None])
-    if by_elapsed and problem.options["time"] is None:
-        raise ValueError("elapsed=True needs the model's time=. Give the length of each step instead.")
+    is_even = problem.learned["clock"]["unit"] == "number"
+    if by_elapsed and (problem.options["time"] is None or (problem.options["time"] in path and not is_even)):
+        raise ValueError(
+            "elapsed=True needs the model's time=, and that no path replaces it. Give elapsed= the length of "
+            "each step instead."
+        )
+    if by_elapsed and is_even:
+        weights, by_elapsed = weights * problem.learned["clock"]["size"], False
     cells, index = np.eye(size), state_index(problem)
     if rewards is not None:
         values = _read_rewards(problem, rewards)
@@ -139,7 +148,10 @@ def _age_course(problem: Problem, column: str) -> Course:
     if column in problem.courses:
         return problem.courses[column]
     if not problem.has_data or column not in columns.column_names(problem.panel.frame):
-        raise ValueError(f"The fit has no column {column!r}. Name the one that holds the age in column=.")
+        raise ValueError(
+            f"The fit has no column {column!r}. Name the one that holds the age in column=. A saved fit "
+            "keeps only the columns that its formulas read."
+        )
     return learn_course(problem.panel, column, problem.followed(problem.panel))
 
 
@@ -176,23 +188,52 @@ def _trapezoid(span: float, length: float) -> tuple[float, Array]:
     return float(to_beginning[0]), to_end + np.append(to_beginning[1:], 0)
 
 
-def _ageing(problem: Problem, at: At, column: str, course: Course, ages: Array) -> Route:
-    """The route of somebody who has the given ages at steps 0, 1, ..., with their lags before those."""
-    variables = [
-        item for item in scenarios.covariates(problem, list(problem.designs)) if item[:2] == (column, "value")
+def _check_only_age(problem: Problem, column: str, given: At) -> None:
+    """Refuse other covariates that stand for the age, since they would keep the values that the data have."""
+    others = [
+        item
+        for item in scenarios.covariates(problem, ["transition"])
+        if item.column not in (column, *problem.response_columns) and scenarios.key_for(item, given) is None
     ]
-    if column in at or any(scenarios.key_for(item, at) for item in variables):
-        raise ValueError(f"{column!r} is set by age=, so at and contrast cannot name it.")
-    path = {}
+    if not problem.has_data:  # Then there is nothing to average over, which is refused in any case.
+        return
+    values, rows = problem.sample.values, problem.sample.moves
+    numeric = [item for item in others if isinstance(values[item], np.ndarray)]
+    table = np.column_stack([values[item][rows] for item in (Variable(column), *numeric)]).astype(float)
+    table = table[~np.isnan(table).any(axis=1)]
+    table -= table.mean(axis=0)
+    slopes = np.linalg.lstsq(table[:, 1:], table[:, 0], rcond=None)[0]
+    if numeric and (table[:, 1:] @ slopes).var() > _STANDS_FOR_AGE * table[:, 0].var():
+        name = numeric[np.argmax(np.abs(slopes) * table[:, 1:].std(axis=0))].column
+        raise NoAnswerError(
+            f"{name!r} all but determines {column!r}, yet would not move to the age that is asked for. Write "
+            f"the formula in {column!r} itself, as in I({column} - 70), or set {name!r} in at=."
+        )
+
+
+def _ageing(problem: Problem, at: At, path: At, column: str, course: Course, ages: Array) -> Route:
+    """The route of somebody who has the given ages at steps 0, 1, ..., with their lags before those."""
+    every = scenarios.covariates(problem, list(problem.designs))
+    variables = [item for item in every if item[:2] == (column, "value")]
+    if column in {**at, **path} or any(scenarios.key_for(item, {**at, **path}) for item in variables):
+        raise ValueError(f"{column!r} is set by age=, so at, path and contrast cannot name it.")
+    n_steps, design = len(ages) - 1, problem.designs["transition"]
+    held = {key: values if np.ndim(values) else [values] * n_steps for key, values in path.items()}
+    as_labels = [
+        design.factors[code] for code in design.learned["levels"] if design.factors[code].takes_labels
+    ]
+    own = {}
     for item in variables:
         values = ages[1:] - item.steps * (ages[1] - ages[0])
-        if course.resolution and not course.is_exact:  # Age last birthday.
-            values = np.floor(values / course.resolution + NEGLIGIBLE) * course.resolution
-        path[str(item)] = values
-    first = {key: values[0] for key, values in path.items()}
+        if course.resolution and not course.is_exact:  # Age last birthday is half a year short on average.
+            whole = np.floor(values / course.resolution + NEGLIGIBLE) * course.resolution
+            is_label = any(item in factor.variables for factor in as_labels)
+            values = whole if is_label else values - course.resolution / 2
+        own[str(item)] = values
+    first = {key: values[0] for key, values in own.items()}
     if column == problem.options["time"] and problem.learned["clock"]["unit"] == "number":
         first[column] = ages[1]
-    return Route(problem, {**at, **first}, path)
+    return Route(problem, {**at, **first}, {**read_path(problem, held, n_steps), **own})
 
 
 def life_expectancy(
@@ -203,6 +244,7 @@ def life_expectancy(
     *,
     start: Any,
     at: Any,
+    path: Any,
     contrast: Any,
     intervals: Intervals,
 ) -> Table:
@@ -213,18 +255,21 @@ def life_expectancy(
         raise NoAnswerError("A life needs an end. Refit with absorbing=, or use time_in_state().")
     if ages.ndim > 1 or ages.size == 0 or ages.dtype.kind not in "iuf" or not (ages < to_age).all():
         raise ValueError(f"age must be a number below to_age={to_age!r}, or a list of them, not {age!r}.")
-    course = _age_course(problem, column)
+    if not np.isfinite(to_age):
+        raise ValueError("to_age must be finite. Give an age that nobody reaches.")
+    course, path = _age_course(problem, column), {} if path is None else dict(path.items())
     length, given = _age_per_step(problem, column, course), read_start(problem, start)
     cells = np.column_stack([np.eye(len(space))[:, living], living])
 
     def from_law(one: At, first_age: float, law: Array) -> tuple[Array, OfParams]:
         of_start, weights = _trapezoid(to_age - first_age, length)
-        route = _ageing(problem, one, column, course, first_age + length * np.arange(len(weights) + 1))
+        route = _ageing(problem, one, path, column, course, first_age + length * np.arange(len(weights) + 1))
         value, function = _weighted_time(fit, route, weights[None], law)
         opening = of_start * summaries.by_state(law[0], len(space))
         return _mapped((opening + value, lambda params: opening + function(params)), cells)
 
     def question(one: At) -> Answer:
+        _check_only_age(problem, column, {**one, **path})
         if given is None:
             histories = np.flatnonzero(known_histories(fit, one) & living[space.histories[:, -1]])
             laws, origins = np.eye(len(space.histories))[histories], history_index(problem, histories)

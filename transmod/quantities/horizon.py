@@ -168,6 +168,8 @@ def read_path(problem: Problem, path: Any, horizon: int, also: Container[str] = 
 def read_targets(problem: Problem, to: Any) -> Array:
     """Mark the histories that end in a state, or in any of a list."""
     states = to if isinstance(to, list | set) else [to]
+    if not states:
+        raise ValueError("to must name at least one state.")
     return np.isin(problem.space.histories[:, -1], [problem.space.code(state, "to") for state in states])
 
 

@@ -30,7 +30,8 @@ def _check_named(problem: Problem, at: At, what: str, variables: list[Variable])
         setting = ", ".join(f"{name!r}: value" for name in names)
         raise NoAnswerError(
             f"The chain changes with time, through {', '.join(map(repr, names))}, so it has no {what}. Use "
-            f"occupancy(), give stationary() a cycle=, or name one matrix with at={{{setting}}}."
+            f"occupancy(), or name one matrix with at={{{setting}}}. What repeats can go in "
+            "stationary(cycle=)."
         )
 
 

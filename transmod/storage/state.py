@@ -169,7 +169,11 @@ def rebuild(kind: type[Problem], state: dict[str, Any]) -> Problem | Fit:
     options = {**kind.defaults, **options, "family": _family_from(options["family"])}
     modules = {name: importlib.import_module(module) for name, module in state["modules"].items()}
     scope = Scope(
-        state["columns"], {**modules, **from_plain(state["objects"])}, state["text"], state["derived"]
+        state["columns"],
+        {**modules, **from_plain(state["objects"])},
+        state["text"],
+        state["derived"],
+        options["time"],
     )
     learned = from_plain(state["learned"])
     if state["courses"] is not None:
