@@ -111,8 +111,10 @@ BUILDERS = {
         transition="~ drug",
     ),
     "hidden limited": lambda: hidden(
-        ["x ~ 1", "wins ~ 1"],
-        _responses().assign(x=lambda d: d["x"].clip(lower=-0.5), wins=lambda d: d["wins"] // 3),
+        ["x ~ 1", "item ~ 1"],
+        _responses().assign(
+            x=lambda d: d["x"].clip(lower=-0.5), item=lambda d: np.digitize(d["x2"].fillna(0), [0, 1, 2])
+        ),
         family=[tm.families.CensoredGaussian(lower=-0.5, fixed={"sd": 1}), "ordinal"],
         transition="~ drug",
     ),
