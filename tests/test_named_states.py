@@ -182,3 +182,29 @@ def test_fits_with_different_floors_are_not_nested():
     one, other = (hidden("x ~ 1", data, family=tm.families.CensoredGaussian(0, x)).fit() for x in (None, 99))
     with pytest.raises(ValueError, match="bounds"):
         one.compare_lr_test(other)
+
+
+LADDER = [(0, 1), (1, 0), (1, 2), (2, 1)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"moves": LADDER},
+        {"moves": LADDER, "order": 2},
+        {"moves": LADDER, "by_move": {(2, 1): "~ drug"}},
+        {"initial": {0: 0.45, 1: 0.1, 2: 0.45}, "sort_by": "x.mean"},
+        {"initial": {0: 0.45, 1: 0.1, 2: 0.45}, "by_move": {(2, 1): "~ drug"}},
+    ],
+)
+def test_options_that_are_the_same_upside_down_leave_the_states_sorted(options):
+    matrix = np.array([[0.8, 0.2, 0], [0.15, 0.7, 0.15], [0, 0.3, 0.7]])
+    data = panel(matrix, 80, 10, effect=1, first=[0.45, 0.1, 0.45])
+    model = hidden("x ~ 1", data, k_states=3, **options)
+    fits = [model.fit(), model.fit({"x.mean": [8, 4, 0]})]
+    for fit in fits:
+        assert_allclose(
+            fit.emission_params().loc["x.mean", "estimate"], data.groupby("y")["x"].mean(), atol=0.3
+        )
+        assert fit.loglike() == pytest.approx(fits[0].llf)
+    assert (fits[0].bootstrap(3).params["x.mean[0]:Intercept"].abs() < 0.5).all()

@@ -50,6 +50,13 @@ def test_a_file_of_each_format_opens_whole(number, name, refit):
     assert all(label in str(old.summary()) for label in new.params.index)
 
 
+@pytest.mark.parametrize("name", ["hidden named", "hidden limited"])
+def test_a_file_with_the_options_of_format_2_opens_whole(name):
+    old, new = tm.load(SAVED / f"{name.replace(' ', '_')}.2.pickle"), fitted(name)
+    assert_frame_equal(old.conf_int(), new.conf_int(), atol=1e-4)
+    assert_frame_equal(old.predict(), new.predict(), atol=1e-4)
+
+
 @pytest.mark.parametrize("path", sorted(SAVED.glob("defaults/*.1.pickle")), ids=lambda path: path.stem)
 def test_a_fit_of_format_1_keeps_its_answers_under_the_new_defaults(path):
     answers, name = np.load(SAVED / "defaults/answers.npz"), path.name.split(".")[0]

@@ -89,8 +89,13 @@ def fit_problem(problem: Problem, given: Any, settings: Settings, constraints: C
         if constraints is not None and problem.states_can_swap and len(problem.space) > 1:
             start, settings = _with_reference(problem, start, settings)
         elif (symmetric := symmetric_variant(problem)) is not None:
-            start = _start_from(symmetric, problem, settings) if start is None else start
-            settings = replace(settings, reference=problem.working(start))
+            named = (
+                start if settings.aligned and start is not None else _start_from(symmetric, problem, settings)
+            )
+            start, settings = (
+                named if start is None else start,
+                replace(settings, reference=problem.working(named)),
+            )
         estimate, scores, publish = search(problem, coordinates, start, settings)
         scale = problem.sample.weights.scale
         if clusters is None:
@@ -125,7 +130,7 @@ def fit_problem(problem: Problem, given: Any, settings: Settings, constraints: C
 
 def _start_from(smaller: Problem, problem: Problem, settings: Settings) -> Array:
     """The parameters of a fit of the smaller model, with zero for those that it lacks."""
-    found = fit_problem(smaller, None, replace(settings, warn=False, progress=False), None)
+    found = fit_problem(smaller, None, replace(settings, warn=False, progress=False, aligned=False), None)
     by_name = dict(zip(smaller.layout.names, found.estimate.pulled_back, strict=True))
     return np.array([by_name.get(name, 0.0) for name in problem.layout.names])
 

@@ -136,9 +136,12 @@ class Family:
         **formulas: str,
     ) -> None:
         check_choice("random", random, ["shared", "by_state"])
-        if not isinstance(fixed, Mapping | None):
+        if not isinstance(fixed, Mapping | None) or any(
+            isinstance(x, Mapping) for x in (fixed or {}).values()
+        ):
             raise ValueError(
-                f"fixed takes a value for each of some parameters, as in {{'mean': 0}}, not {fixed!r}."
+                "fixed takes a number, or a list by state, for each of some parameters, as in "
+                f"{{'mean': 0}}, not {fixed!r}."
             )
         self.shared = [shared] if isinstance(shared, str) else list(shared)
         self.fixed = {name: np.asarray(value, dtype=float).tolist() for name, value in (fixed or {}).items()}

@@ -205,4 +205,6 @@ def _check_same_states(problem: HiddenProblem, reference: Array, w: Array) -> No
 
 @symmetric_variant.register
 def _symmetric_variant(problem: HiddenProblem) -> HiddenProblem | None:
-    return respecified(problem, by_move=None) if problem.is_labelled and not problem.has_meaning else None
+    return (
+        respecified(problem, by_move=None) if problem.options["by_move"] and problem.can_be_sorted else None
+    )

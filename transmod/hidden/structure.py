@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import permutations
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,6 +24,9 @@ from transmod.families.base import Family
 from transmod.hidden.by_move import joined, move_formulas
 from transmod.support.arrays import Array
 from transmod.support.checks import check_choice, check_count, check_limit
+
+_MOST_PERMUTED = 8
+"""Up to this many states every order is tried, and beyond it only the reversal."""
 
 
 class HiddenStructure(Structure):
@@ -147,6 +151,8 @@ class HiddenStructure(Structure):
             return None
         by_code = {self.space.code(state, "initial"): share for state, share in given.items()}
         shares = [by_code.get(code, 0) for code in range(self.k_states)]
+        if not np.isclose(sum(shares), 1, atol=0.011):
+            raise ValueError(f"The probabilities in initial must sum to one, but they are {dict(given)}.")
         return probabilities("initial", shares, [(self.k_states,)])
 
     def _check_responses(self) -> None:
@@ -173,7 +179,7 @@ class HiddenStructure(Structure):
             and not {name, response.family.kind(name)} & set(response.family.shared)
         ]
         if (chosen := self.options["sort_by"]) is not None:
-            if self.has_meaning:
+            if not self.can_be_sorted:
                 raise ValueError(
                     "Other options give the states a meaning, so they cannot be sorted. Drop sort_by."
                 )
@@ -325,9 +331,34 @@ class HiddenStructure(Structure):
     @property
     def has_meaning(self) -> bool:
         """The same, apart from ``by_move``, which names states without saying what they are."""
+        return self.link.restricted or self._is_shown or self.given_first is not None
+
+    @property
+    def _is_shown(self) -> bool:
+        """Whether the data can show which state is which."""
         masked = any(item.family.names_states for item in self.responses)
-        is_shown = masked or self.options["known_states"] is not None
-        return self.link.restricted or is_shown or self.given_first is not None
+        return masked or self.options["known_states"] is not None
+
+    @cached_property
+    def symmetries(self) -> Array:
+        """The (symmetry, state) orders of the states that keep the permitted moves and the first law.
+
+        A ladder of states, for one, is the same upside down.
+        """
+        permitted, identity = self.space.permitted, np.arange(self.k_states)
+        if self._is_shown or not permitted.diagonal().all():
+            return identity[None]
+        few = self.k_states <= _MOST_PERMUTED
+        orders = np.array(list(permutations(identity)) if few else [identity, identity[::-1]])
+        kept = (permitted[orders[:, :, None], orders[:, None]] == permitted).all(axis=(1, 2))
+        if self.given_first is not None:
+            kept &= (self.given_first[orders] == self.given_first).all(axis=1)
+        return np.asarray(orders[kept])
+
+    @property
+    def can_be_sorted(self) -> bool:
+        """Whether, ``by_move`` apart, the options leave some choice of which state is which."""
+        return not self.has_meaning or len(self.symmetries) > 1
 
     def followed(self, panel: Panel) -> Array:
         values, seen = self.values_in(panel), np.zeros(len(panel), dtype=bool)
