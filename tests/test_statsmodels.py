@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.discrete.discrete_model import Logit
 
 import transmod as tm
 from tests.panels import THREE, assert_same_fit, hidden, markov, panel, with_lag
@@ -63,8 +64,8 @@ def test_pairwise_and_combined_tests():
     assert_allclose(
         ours.loc["mine", "statistic"], peer.wald_test("z = 0.5", scalar=True).statistic, rtol=1e-5
     )
-    theirs = peer.wald_test_terms(combine_terms=["r"], scalar=True).table
-    assert_allclose(ours.loc["r", "statistic"], theirs.loc["r", "statistic"], rtol=1e-5)
+    with_r = np.eye(len(peer.params))[peer.params.index.str.contains("r")]  # The intercept, and the arms.
+    assert_allclose(ours.loc["r", "statistic"], peer.wald_test(with_r, scalar=True).statistic, rtol=1e-5)
     assert_allclose(fit.t_test("lag(y)[T.1] = 0").pvalue, peer.pvalues.iloc[1], rtol=1e-4)
     assert_allclose(
         fit.model.fit(use_t=True).pvalues, 2 * stats.t.sf(peer.tvalues.abs(), peer.df_resid), rtol=1e-4
@@ -195,9 +196,7 @@ def test_generated_formulas_give_the_fit_of_logit(terms, seed):
     with np.errstate(invalid="ignore"):
         y, exog = patsy.dmatrices(f"y ~ lag1 + {right}", frame, return_type="dataframe")
     independent = np.abs(np.diagonal(np.linalg.qr(exog, mode="r"))) > 1e-8
-    peer = smf.logit("y ~ 0 + exog", {"y": y["y"].to_numpy(), "exog": exog.to_numpy()[:, independent]}).fit(
-        disp=False
-    )
+    peer = Logit(y["y"].to_numpy(), exog.to_numpy()[:, independent]).fit(disp=False)
     fit = markov(f"y ~ lag(y) + {right}", frame).fit()
     assert (fit.nobs, fit.k_params) == (peer.nobs, independent.sum())
     assert_allclose(fit.llf, peer.llf)
