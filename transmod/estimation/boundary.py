@@ -6,7 +6,7 @@ evaluated at those points.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse, special
@@ -31,6 +31,8 @@ _PROFILE_GAIN = 1e-4
 """A climb to the profile ends when its next step promises less log-likelihood than this."""
 _REACHED = 1e-4
 """A search ends when it has the fall to this relative error, or the distance to this absolute one."""
+_MANY_COEFFICIENTS, _ROUGH = 15, 2e-2
+"""With more coefficients than the first, climbs are long, so the second replaces both tolerances above."""
 _UNMOVED = 1e-6
 """A direction along which a coefficient has less slope than this does not bring it back."""
 _STRAY_ENTRY = 1e-4
@@ -56,13 +58,15 @@ class _Profile:
     top: float
     regular: Array
     """Those directions, each one standard error long."""
+    gain: float = _PROFILE_GAIN
+    reached: float = _REACHED
 
     def climb(self, point: Array) -> tuple[Array, float, Array]:
         """The best point in those directions, its fall below the top, and its gradient."""
         here, length = self.objective(point, 1), 1.0
         for _ in range(30):
             slopes = here.gradient @ self.regular
-            if not np.isfinite(here.value) or not length * slopes @ slopes > 2 * _PROFILE_GAIN:
+            if not np.isfinite(here.value) or not length * slopes @ slopes > 2 * self.gain:
                 break
             moved = point + self.regular @ (length * slopes)
             trial = self.objective(moved, 1)
@@ -78,13 +82,13 @@ class _Profile:
         near, far, inside = 0.0, np.inf, start
         for _ in range(40):
             point, fallen, gradient = self.climb(inside + (distance - near) * direction)
-            if abs(fallen / fall - 1) < _REACHED:
+            if abs(fallen / fall - 1) < self.reached:
                 return point
             if fallen < fall:
                 near, inside = distance, point
             else:
                 far = distance
-            if near >= longest or far - near < _REACHED:
+            if near >= longest or far - near < self.reached:
                 break
             slope = -gradient @ direction
             distance += (
@@ -113,14 +117,20 @@ def profile_points(
     directions[~vanished] = axes
     is_flat = curvatures < FLAT
     profile = _Profile(objective, value, directions[:, ~is_flat] / np.sqrt(curvatures[~is_flat]))
+    is_large = len(point) > _MANY_COEFFICIENTS and not vanished.any()
+    if is_large:
+        profile = replace(profile, gain=_ROUGH, reached=_ROUGH)
     searches = list(_searches(profile, coordinates, point, drift, directions[:, is_flat]))
     fall, held = allowed_fall(critical), _Profile(objective, value, profile.regular[:, :0])
     # In a saturated law a cell reaches its limit with the other odds held. Otherwise they must follow.
     found = [held.reach(start, direction, fall, *span) for start, direction, *span in searches]
     if 0 < len(searches) <= _MOST_PROFILES:
         ends = np.array(found)
-        found += [profile.reach(start, direction, fall, *span) for start, direction, *span in searches]
-        for slopes in infinite[:_MOST_PROFILES]:
+        for end, (start, direction, first, longest) in zip(ends, searches, strict=True):
+            if is_large:  # The profile reaches a little further than the held odds do.
+                first = max((end - start) @ direction / (direction @ direction), first)
+            found.append(profile.reach(start, direction, fall, first, longest))
+        for slopes in infinite[: 0 if is_large else _MOST_PROFILES]:
             start, direction, *span = searches[np.argmax(ends @ slopes)]
             if slopes @ direction > _UNMOVED:
                 # The others may move only in ways that keep this coefficient.
