@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import transmod as tm
 from tests import worlds
@@ -325,3 +326,36 @@ def test_the_periodic_law(case):
         period = len(worlds.SEASON)
         y = case.world.live(40_000, 9 * period, seed=2, sex=1)["y"][:, 8 * period : 9 * period]
         assert_true(case.fit.stationary({"sex": 1}, cycle={"season": worlds.SEASON}), shares(y, 2))
+
+
+def test_named_states_with_terms_for_one_move_and_limited_responses():
+    rng, (n_groups, n_steps) = np.random.default_rng(5), (1_500, 8)
+    age, state = (
+        rng.integers(50, 80, (n_groups, 1)) + np.arange(n_steps),
+        np.zeros((n_groups, n_steps), dtype=int),
+    )
+    for step in range(1, n_steps):
+        falls_ill = rng.random(n_groups) < special.expit(
+            -1.5 + 0.06 * (age[:, step] - 65) + 0.7 * (step >= 4)
+        )
+        state[:, step] = np.where(state[:, step - 1] == 0, falls_ill, rng.random(n_groups) > 0.25)
+    group, step = np.indices(state.shape)
+    columns = {
+        "id": group,
+        "t": step,
+        "age": age,
+        "x": np.maximum(rng.normal(3 * state, 1), 0),
+        "item": np.digitize(rng.logistic(2.5 * state), [0, 1, 2]),
+    }
+    data = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+    fit = hidden(
+        ["x ~ 1", "item ~ 1"],
+        data[(data["t"] == 0) | (rng.random(len(data)) > 0.25)],
+        states=["well", "ill"],
+        initial={"well": 1},
+        by_move={("well", "ill"): "~ I(age - 65) + after(4)"},
+        family=[tm.families.CensoredGaussian(lower=0, fixed={"sd": 1}), "ordinal"],
+    ).fit()
+    truth = [-1.5, 0.06, 0.7, special.logit(0.25), 0, 3, -1, 1.5]
+    assert (np.abs(fit.params.iloc[:8] - truth) < 3.5 * fit.bse.iloc[:8]).all()
+    assert_true(fit.occupancy(n_steps - 1), shares(state[:, 1:], 2))
