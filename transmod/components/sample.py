@@ -47,6 +47,12 @@ class Weights:
             return cls(frequency, frequency, weights / scale, scale)
         return cls(frequency, frequency * weights / scale, None, scale)
 
+    def of_whole_groups(self, panel: Panel) -> Array:
+        """One weight for each group. Of sampling weights that vary by row, it takes the largest."""
+        if self.row is None:
+            return self.group
+        return np.asarray(self.group * np.maximum.reduceat(self.row, panel.starts[:-1]))
+
     def positive(self, group: Array) -> Array:
         """Mark the rows that count."""
         positive = np.ones(len(group), dtype=bool) if self.group.all() else self.group[group] > 0

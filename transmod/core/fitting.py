@@ -92,10 +92,8 @@ def fit_problem(problem: Problem, given: Any, settings: Settings, constraints: C
             named = (
                 start if settings.aligned and start is not None else _start_from(symmetric, problem, settings)
             )
-            start, settings = (
-                named if start is None else start,
-                replace(settings, reference=problem.working(named)),
-            )
+            settings = replace(settings, reference=problem.working(named))
+            start = named if start is None else start
         estimate, scores, publish = search(problem, coordinates, start, settings)
         scale = problem.sample.weights.scale
         if clusters is None:
@@ -116,7 +114,7 @@ def fit_problem(problem: Problem, given: Any, settings: Settings, constraints: C
     if note := separation_note(problem, estimate):
         estimate.details["note"] = note
         if settings.warn:
-            warn(estimate.details["note"], PerfectSeparationWarning)
+            warn(note, PerfectSeparationWarning)
     record = {
         "settings": settings.repeatable(),
         "constraints": constraints,

@@ -70,7 +70,8 @@ class SampleBuilder:
                 note = (
                     f"{variable} is missing in {count:,} used rows, where its term has a value all the same."
                 )
-                self.notes += [] if note in self.notes else [note]
+                if note not in self.notes:
+                    self.notes.append(note)
                 return
 
     def warn_of_cut_rows(self, cut: Array, kept: Array) -> None:

@@ -62,12 +62,6 @@ def follow_up(problem: Problem) -> int:
     return int(np.clip(horizon, 1, 100))
 
 
-def _group_weights(problem: Problem) -> Array:
-    """Where sampling weights vary within a group, it has its largest."""
-    weights, starts = problem.sample.weights, problem.sample.panel.starts
-    return weights.group * (1 if weights.row is None else np.maximum.reduceat(weights.row, starts[:-1]))
-
-
 def strata(problem: Problem, by: str) -> dict[Any, Array]:
     """For each level of a column that is constant in each group, marks for its groups.
 
@@ -82,7 +76,9 @@ def strata(problem: Problem, by: str) -> dict[Any, Array]:
     present = np.flatnonzero(~is_missing(panel.observed(by)))
     codes, labels = nesting(panel, by, present, "by= needs one value for each whole group")
     starting = panel.group[problem.averaged_rows("first")]
-    used = np.unique(codes[starting[_group_weights(problem)[starting] > 0]])
+    used = np.unique(
+        codes[starting[problem.sample.weights.of_whole_groups(problem.sample.panel)[starting] > 0]]
+    )
     if used.max(initial=-1) < 0:
         raise ValueError(f"Column {by!r} is missing for every group that the model uses.")
     return {labels[code]: codes == code for code in used[used >= 0]}
@@ -105,7 +101,10 @@ def observed_shares(fit: Fit, horizon: int, members: Array | None = None) -> Arr
     """(step, state) shares from step 0 among all groups or the marked ones, NaN where nobody was seen."""
     problem = fit.problem
     panel, space, since = problem.sample.panel, problem.space, steps_since_start(problem)
-    weights, probs = _group_weights(problem)[panel.group], shown_states(problem, fit.estimate.point)
+    weights, probs = (
+        problem.sample.weights.of_whole_groups(problem.sample.panel)[panel.group],
+        shown_states(problem, fit.estimate.point),
+    )
     counted = (since >= 0) & ~np.isnan(probs[:, 0])
     rows = np.flatnonzero(counted if members is None else counted & members[panel.group])
     group, since, probs, weights = panel.group[rows], since[rows], probs[rows], weights[rows]

@@ -230,7 +230,7 @@ def occupancy(
     ``state``."""
     law, path = (
         read_start(fit.problem, start),
-        read_path(fit.problem, path, check_horizon("horizon", horizon)),
+        read_path(fit.problem, path, horizon),
     )
     return answer_at(
         fit,
@@ -258,7 +258,7 @@ def first_passage_probs(
 ) -> Table:
     """The probability of having been in some states by each step."""
     problem, law, targets = fit.problem, read_start(fit.problem, start), read_targets(fit.problem, to)
-    path = read_path(problem, path, check_horizon("horizon", horizon))
+    path = read_path(problem, path, horizon)
 
     def summary(laws: list[Array]) -> Array:
         # Whatever begins in a target is stopped there, so it is what the first step lacks.

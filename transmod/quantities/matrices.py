@@ -12,7 +12,7 @@ from transmod.core.mixing import mixing_of
 from transmod.core.problem import Problem
 from transmod.quantities import chains, scenarios
 from transmod.quantities.chains import crossed, history_index, state_index
-from transmod.quantities.horizon import check_horizon, over_steps, read_path
+from transmod.quantities.horizon import over_steps, read_path
 from transmod.quantities.routes import Route
 from transmod.quantities.scenarios import At, Population, answer_at
 from transmod.quantities.table import Table
@@ -82,7 +82,7 @@ def transition_probs(
 
 
 def _transition_table(fit: Fit, at: Any, steps: int, path: Any, contrast: Any, intervals: Intervals) -> Table:
-    if check_horizon("steps", steps) > 1 or path is not None:
+    if steps > 1 or path is not None:
         path = read_path(fit.problem, path, steps)
         return answer_at(fit, lambda one: _several_steps(fit, one, path, steps), at, contrast, intervals)
     table = matrix_table(fit, at, contrast, intervals)

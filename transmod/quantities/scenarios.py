@@ -157,14 +157,10 @@ def _fitted_rows(problem: Problem, variables: list[Variable], over: str, extras:
     sample, panel = problem.sample, problem.sample.panel
     rows = problem.averaged_rows("direct" if "origin" in extras else over)
     values = {variable: sample.values[variable].take(rows) for variable in variables}
-    weights = sample.weights.group[panel.group[rows]]
-    if sample.weights.row is not None:
-        by_row = sample.weights.row
-        weights = weights * (
-            by_row[rows]
-            if over == "moves"
-            else np.maximum.reduceat(by_row, panel.starts[:-1])[panel.group[rows]]
-        )
+    if over == "moves" and sample.weights.row is not None:
+        weights = sample.weights.group[panel.group[rows]] * sample.weights.row[rows]
+    else:
+        weights = sample.weights.of_whole_groups(panel)[panel.group[rows]]
     complete = weights > 0
     if over == "first" and (variables or "modelled row" in extras):
         # A term can have a value without its columns, and then the group has modelled moves.

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from transmod.chain.algebra import LAST_DIGITS
 from transmod.chain.summaries import SeveralClasses, UnknownRow
 from transmod.core.fit import Fit, Reference
 from transmod.data.plain import frame_from
@@ -37,8 +38,6 @@ _CENTRAL_STEP, _FORWARD_STEP = 1e-3, 1e-4
 """In standard errors. They leave a relative error of about 1e-6 and 1e-4."""
 _STILL_BY_SE, _STILL_BY_VALUE = 1e-2, 1e-4
 """Flat directions are known to about 1e-5, so a determined answer moves this much along them too."""
-_LAST_DIGIT = 1e-15
-"""How near to one a sum of probabilities can be told to be."""
 _UNMOVED = 1e-8
 """Any limit that data could give for a probability is above this."""
 
@@ -219,7 +218,7 @@ def tabulate(fit: Fit, answer: Answer, intervals: Intervals, tested: bool = Fals
             np.abs(moved - here)
             > np.maximum(_STILL_BY_SE * np.nan_to_num(se), _STILL_BY_VALUE * np.abs(here)) + ROUNDING
         )
-        at_bound = (np.abs(value - answer.low) < ZERO) | (np.abs(answer.high - value) < _LAST_DIGIT)
+        at_bound = (np.abs(value - answer.low) < ZERO) | (np.abs(answer.high - value) < LAST_DIGITS)
         on_boundary = at_bound & (function(estimate.point - _HUNDREDFOLD * estimate.drift) != here)
         value, se = np.where(on_boundary & (np.abs(value) < ZERO), 0, value), np.where(on_boundary, 0, se)
         if intervals.wanted and estimate.drift.any():
